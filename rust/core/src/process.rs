@@ -1,0 +1,125 @@
+//! State that a fork must not inherit: thread pools, and anything behind a lock.
+//!
+//! A forked child has its parent's memory but none of its threads, so an inherited pool never
+//! runs its jobs and an inherited lock may stay locked for good.
+
+use std::collections::HashMap;
+use std::marker::PhantomData;
+use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use rayon::{ThreadPool, ThreadPoolBuilder};
+
+use crate::{Error, Result};
+
+/// More threads than this only contend for memory bandwidth, so the default stops here.
+const MOST_DEFAULT_THREADS: usize = 16;
+
+/// Variables in which launchers give the number of ranks on this machine.
+const LOCAL_RANK_COUNTS: [&str; 4] =
+    ["LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS", "SLURM_NTASKS_PER_NODE"];
+
+struct Stamped<T> {
+    pid: u32,
+    value: T,
+}
+
+/// A value that each process builds for itself, at its first use.
+///
+/// The parent's value is leaked in a child, since dropping it could wait on threads that are gone.
+pub struct PerProcess<T> {
+    current: AtomicPtr<Stamped<T>>,
+    owns: PhantomData<T>,
+}
+
+impl<T: Send + Sync> PerProcess<T> {
+    pub const fn new() -> Self {
+        Self { current: AtomicPtr::new(std::ptr::null_mut()), owns: PhantomData }
+    }
+
+    /// Threads that race may each run `build`; one result is kept and the others are dropped.
+    pub fn get_or_init(&self, build: impl FnOnce() -> T) -> &T {
+        let pid = std::process::id();
+        let seen = self.current.load(Ordering::Acquire);
+        // SAFETY: a published pointer comes from `Box::into_raw` and is freed only by `drop`.
+        if let Some(stamped) = unsafe { seen.as_ref() }
+            && stamped.pid == pid
+        {
+            return &stamped.value;
+        }
+        let fresh = Box::into_raw(Box::new(Stamped { pid, value: build() }));
+        match self.current.compare_exchange(seen, fresh, Ordering::AcqRel, Ordering::Acquire) {
+            // SAFETY: `fresh` is now published, and lives as long as `self`.
+            Ok(_) => unsafe { &(*fresh).value },
+            // SAFETY: `fresh` was never shared. Another thread of this process published `winner`.
+            Err(winner) => unsafe {
+                drop(Box::from_raw(fresh));
+                &(*winner).value
+            },
+        }
+    }
+}
+
+impl<T: Send + Sync + Default> PerProcess<T> {
+    pub fn get(&self) -> &T {
+        self.get_or_init(T::default)
+    }
+}
+
+impl<T: Send + Sync> Default for PerProcess<T> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<T> Drop for PerProcess<T> {
+    fn drop(&mut self) {
+        let current = *self.current.get_mut();
+        // SAFETY: `&mut self` excludes other users, and the pointer came from `Box::into_raw`.
+        unsafe {
+            if current.as_ref().is_some_and(|stamped| stamped.pid == std::process::id()) {
+                drop(Box::from_raw(current));
+            }
+        }
+    }
+}
+
+/// Locks `mutex`. Poison is ignored: the panic behind it has already become someone's error.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+static SIBLING_WORKERS: AtomicUsize = AtomicUsize::new(1);
+
+/// Tells this process that it is one of `workers` that read at once for the same rank.
+pub fn share_cores_with(workers: usize) {
+    SIBLING_WORKERS.store(workers.max(1), Ordering::Relaxed);
+}
+
+/// This process's share of the cores that affinity and the cgroup quota allow.
+pub fn default_threads() -> usize {
+    static CORES_PER_RANK: PerProcess<usize> = PerProcess::new();
+    let per_rank = CORES_PER_RANK.get_or_init(|| {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let count = |name: &&str| std::env::var(name).ok()?.parse::<usize>().ok();
+        cores / LOCAL_RANK_COUNTS.iter().find_map(count).unwrap_or(1).max(1)
+    });
+    (per_rank / SIBLING_WORKERS.load(Ordering::Relaxed)).clamp(1, MOST_DEFAULT_THREADS)
+}
+
+/// This process's pool of that size. Every parallel call goes through one: rayon's global pool
+/// cannot be rebuilt after a fork.
+pub fn pool(threads: Option<usize>) -> Result<Arc<ThreadPool>> {
+    static POOLS: PerProcess<Mutex<HashMap<usize, Arc<ThreadPool>>>> = PerProcess::new();
+    let threads = threads.unwrap_or_else(default_threads).max(1);
+    let mut pools = lock(POOLS.get());
+    if let Some(pool) = pools.get(&threads) {
+        return Ok(pool.clone());
+    }
+    let builder = ThreadPoolBuilder::new().num_threads(threads);
+    let pool =
+        builder.thread_name(|number| format!("rowpane-{number}")).build().map_err(|why| {
+            Error::Argument(format!("cannot start {threads} threads ({why}); lower `threads`"))
+        })?;
+    Ok(pools.entry(threads).or_insert(Arc::new(pool)).clone())
+}

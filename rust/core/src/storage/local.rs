@@ -1,0 +1,132 @@
+//! Files on a local or mounted file system.
+
+use std::fs::{self, File, Metadata};
+use std::io::{self, Read, Seek, SeekFrom};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::UNIX_EPOCH;
+
+use bytes::Bytes;
+
+use super::listing::is_hidden;
+use super::{Backend, Object};
+use crate::{Error, Result, Watch};
+
+struct LocalFile(PathBuf);
+
+impl Backend for LocalFile {
+    /// Each call opens the file anew. That bounds open files by the thread count, shares no cursor
+    /// between threads or forks, and notices a replaced file.
+    fn read(&self, object: &Object, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+        let changed = |how: &str| {
+            Error::Data(format!(
+                "{} was {how} after it was opened. Open the data again to read what is there now",
+                object.name
+            ))
+        };
+        let failed = |error: io::Error| match error.kind() {
+            io::ErrorKind::NotFound => changed("deleted"),
+            _ => Error::io(&object.name, &error),
+        };
+        let mut file = File::open(&self.0).map_err(failed)?;
+        let mut parts = Vec::with_capacity(ranges.len());
+        for range in ranges {
+            let len = range.end.min(object.size).saturating_sub(range.start);
+            let mut part = Vec::with_capacity(len as usize);
+            file.seek(SeekFrom::Start(range.start)).map_err(failed)?;
+            read_up_to(&file, len as usize, &mut part).map_err(failed)?;
+            parts.push(Bytes::from(part));
+        }
+        // Checked after reading, so that a write in between is caught too.
+        let now = file.metadata().map_err(failed)?;
+        if now.len() != object.size || version(&now) != object.version {
+            return Err(changed("changed"));
+        }
+        match ranges
+            .iter()
+            .zip(&parts)
+            .find(|(range, part)| range.end - range.start != part.len() as u64)
+        {
+            Some((range, _)) => Err(Error::Data(format!(
+                "{} is damaged: it points to bytes {range:?}, but holds {}",
+                object.name, object.size
+            ))),
+            None => Ok(parts),
+        }
+    }
+
+    fn is_remote(&self) -> bool {
+        false
+    }
+}
+
+fn read_up_to(file: &File, len: usize, into: &mut Vec<u8>) -> io::Result<()> {
+    file.take(len as u64).read_to_end(into).map(drop)
+}
+
+fn version(metadata: &Metadata) -> String {
+    let modified = metadata.modified().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+    modified.unwrap_or_default().as_nanos().to_string()
+}
+
+/// A path with forward slashes, which globs and path keys count on.
+fn name_of(path: &Path) -> String {
+    let name = path.to_string_lossy();
+    if cfg!(windows) { name.replace('\\', "/") } else { name.into_owned() }
+}
+
+fn object(path: PathBuf, metadata: &Metadata, root_len: usize) -> Object {
+    let (name, size, version) = (name_of(&path), metadata.len(), version(metadata));
+    Object {
+        root_len: root_len.min(name.len()),
+        name,
+        size,
+        version,
+        backend: Arc::new(LocalFile(path)),
+    }
+}
+
+/// The file at `path`, or the files at most `depth` levels below it; `None` if nothing is there.
+/// Hidden folders are not entered: an empty object stands for each, so that table logs are seen.
+pub(super) fn find(path: &str, depth: usize, watch: &Watch) -> Result<Option<Vec<Object>>> {
+    let root = std::path::absolute(path).map_err(|error| Error::io(path, &error))?;
+    let metadata = match fs::metadata(&root) {
+        Ok(metadata) => metadata,
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+        Err(error) => return Err(Error::io(path, &error)),
+    };
+    if metadata.is_file() {
+        return Ok(Some(vec![object(root, &metadata, usize::MAX)]));
+    }
+    let root_len = name_of(&root).trim_end_matches('/').len() + 1;
+    let mut found = Vec::new();
+    let mut walk =
+        walkdir::WalkDir::new(&root).follow_links(true).min_depth(1).max_depth(depth).into_iter();
+    while let Some(entry) = walk.next() {
+        watch.check()?;
+        let (entry, metadata) =
+            match entry.and_then(|entry| entry.metadata().map(|found| (entry, found))) {
+                Ok(both) => both,
+                Err(error)
+                    if error
+                        .path()
+                        .and_then(Path::file_name)
+                        .is_some_and(|name| is_hidden(&name.to_string_lossy())) =>
+                {
+                    continue;
+                }
+                Err(error) => {
+                    let place = error.path().map_or_else(|| path.to_owned(), name_of);
+                    return Err(Error::io(place, &error.into()));
+                }
+            };
+        if metadata.is_file() {
+            found.push(object(entry.into_path(), &metadata, root_len));
+        } else if metadata.is_dir() && is_hidden(&entry.file_name().to_string_lossy()) {
+            walk.skip_current_dir();
+            found.push(Object { size: 0, ..object(entry.into_path(), &metadata, root_len) });
+        }
+    }
+    Ok(Some(found))
+}

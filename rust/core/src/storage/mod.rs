@@ -1,0 +1,50 @@
+//! Lists files and reads byte ranges. Nothing above this stage knows where a file lives.
+
+mod listing;
+mod local;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+pub use listing::list;
+
+use crate::Result;
+
+/// Settings for URLs, as the user spelled them. They may hold secrets: never print or store them.
+pub type StorageOptions = BTreeMap<String, String>;
+
+/// One file, pinned to the version that was listed.
+#[derive(Clone)]
+pub struct Object {
+    /// The absolute path, or the URL without credentials and query. Safe to print and store.
+    pub name: String,
+    /// Where in `name` the part below the user's folder or glob starts.
+    pub root_len: usize,
+    pub size: u64,
+    /// Changes when the file does: a modification time or an ETag.
+    pub version: String,
+    pub backend: Arc<dyn Backend>,
+}
+
+/// Reads one object.
+pub trait Backend: Send + Sync {
+    /// The bytes of each range, whole. Fails if `object` is no longer the version that was listed.
+    /// Blocks, and may be called from many threads and from a forked child.
+    fn read(&self, object: &Object, ranges: &[Range<u64>]) -> Result<Vec<Bytes>>;
+
+    /// Whether a request takes so long that callers should ask for all they need at once.
+    fn is_remote(&self) -> bool;
+}
+
+impl Object {
+    pub fn read_ranges(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+        self.backend.read(self, ranges)
+    }
+
+    pub fn read(&self, range: Range<u64>) -> Result<Bytes> {
+        Ok(self.read_ranges(&[range])?.swap_remove(0))
+    }
+}

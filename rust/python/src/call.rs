@@ -1,0 +1,52 @@
+//! Calling the core without the GIL, so that no panic escapes and Ctrl-C is heard.
+
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
+
+use pyo3::prelude::*;
+use rowpane_core::error::catch_panic;
+use rowpane_core::{Error, Result, Watch};
+
+use crate::error::to_exception;
+
+/// How often a waiting caller looks for signals.
+pub const POLL: Duration = Duration::from_millis(50);
+
+/// Runs work that ends within moments.
+pub fn brief<T: Send>(py: Python<'_>, work: impl FnOnce() -> Result<T> + Send) -> PyResult<T> {
+    py.detach(|| catch_panic(work)).map_err(to_exception)
+}
+
+/// Runs work that may take long on a thread of its own, while this one listens for signals.
+pub fn long<T: Send>(py: Python<'_>, work: impl FnOnce(&Watch) -> Result<T> + Send) -> PyResult<T> {
+    with_progress(py, None, work)
+}
+
+/// Like `long`, and calls `progress(done, total)` now and then.
+pub fn with_progress<T: Send>(
+    py: Python<'_>,
+    progress: Option<&Py<PyAny>>,
+    work: impl FnOnce(&Watch) -> Result<T> + Send,
+) -> PyResult<T> {
+    let watch = &Watch::default();
+    let poll = |py: Python<'_>| {
+        py.check_signals()?;
+        progress.map_or(Ok(()), |progress| progress.call1(py, watch.progress()).map(drop))
+    };
+    py.detach(|| {
+        std::thread::scope(|scope| {
+            let (sender, receiver) = mpsc::channel();
+            std::thread::Builder::new()
+                .spawn_scoped(scope, move || sender.send(catch_panic(|| work(watch))).is_ok())?;
+            loop {
+                match receiver.recv_timeout(POLL) {
+                    Ok(outcome) => return outcome.map_err(to_exception),
+                    Err(RecvTimeoutError::Timeout) => {
+                        Python::attach(poll).inspect_err(|_| watch.cancel())?;
+                    }
+                    Err(gone) => return Err(to_exception(Error::Internal(gone.to_string()))),
+                }
+            }
+        })
+    })
+}

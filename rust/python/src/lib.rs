@@ -1,0 +1,25 @@
+//! `rowpane._core`. A function here converts, detaches, calls the core once and wraps.
+
+mod call;
+mod error;
+
+use pyo3::prelude::*;
+use rowpane_core::process;
+
+#[pyfunction]
+fn default_threads() -> usize {
+    process::default_threads()
+}
+
+#[pyfunction]
+fn share_cores_with(workers: usize) {
+    process::share_cores_with(workers);
+}
+
+#[pymodule]
+fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    module.add_function(wrap_pyfunction!(default_threads, module)?)?;
+    module.add_function(wrap_pyfunction!(share_cores_with, module)?)?;
+    Ok(())
+}
