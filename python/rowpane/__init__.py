@@ -10,6 +10,7 @@ from rowpane._errors import (
     StateError,
     UnknownIdError,
 )
+from rowpane._index import GroupIndex
 from rowpane._protocol import Batch, Source
 
 __all__ = [
@@ -17,6 +18,7 @@ __all__ = [
     "ContractError",
     "DataError",
     "DuplicateIdError",
+    "GroupIndex",
     "RowpaneError",
     "RowpaneWarning",
     "Source",

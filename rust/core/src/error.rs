@@ -24,6 +24,10 @@ pub enum Error {
     /// A saved state does not fit this source or these settings.
     #[error("{0}")]
     State(String),
+    #[error("{0}")]
+    DuplicateIds(Box<crate::index::Duplicates>),
+    #[error("{0}")]
+    UnknownId(Box<crate::index::Unknown>),
     #[error("{message}")]
     Io { kind: io::ErrorKind, message: String },
     #[error("interrupted")]

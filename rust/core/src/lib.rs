@@ -2,6 +2,7 @@
 
 pub mod atomic_file;
 pub mod error;
+pub mod index;
 pub mod process;
 pub mod storage;
 pub mod watch;

@@ -16,6 +16,8 @@ pub fn to_exception(error: Error) -> PyErr {
         Error::OutOfRange { .. } => PyIndexError::new_err(message),
         Error::Data(_) => DataError::new_err(message),
         Error::State(_) => StateError::new_err(message),
+        Error::DuplicateIds(duplicates) => crate::index::duplicate_error(&duplicates),
+        Error::UnknownId(unknown) => crate::index::unknown_error(&unknown, None),
         Error::Io { kind, .. } => std::io::Error::new(kind, message).into(),
         Error::Cancelled => PyKeyboardInterrupt::new_err(message),
         Error::Internal(_) => RowpaneError::new_err(message),

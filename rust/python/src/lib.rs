@@ -1,7 +1,9 @@
 //! `rowpane._core`. A function here converts, detaches, calls the core once and wraps.
 
+mod arrow;
 mod call;
 mod error;
+mod index;
 
 use pyo3::prelude::*;
 use rowpane_core::process;
@@ -21,5 +23,6 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add_function(wrap_pyfunction!(default_threads, module)?)?;
     module.add_function(wrap_pyfunction!(share_cores_with, module)?)?;
+    index::register(module)?;
     Ok(())
 }

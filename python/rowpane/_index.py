@@ -1,0 +1,198 @@
+"""Finds a sample's group and position by its id."""
+
+import operator
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
+from typing import Any, Literal, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rowpane import _core
+from rowpane._errors import DataError, UnknownIdError
+from rowpane._protocol import Indices
+
+Ids: TypeAlias = Any
+"""A list, tuple, range or other iterable, a NumPy array, or anything that exports Arrow data."""
+
+Missing: TypeAlias = Literal["raise", "ignore"]
+
+
+class GroupIndex:
+    """Unique ids, all ints or all strs, in groups. It is immutable, so threads may share it.
+
+    Ids match as the keys of a dict do: `np.int64(1)` finds 1, and `"1"` does not.
+    """
+
+    def __init__(self, groups: Iterable[Ids], *, threads: int | None = None) -> None:
+        """Indexes one container of ids a group. Raises `DuplicateIdError` on any repeat."""
+        if isinstance(groups, str | bytes | Mapping) or not isinstance(groups, Iterable):
+            raise TypeError(f"groups must be a list of lists of ids, not {type(groups).__name__}")
+        columns = [_column(group, number) for number, group in enumerate(groups)]
+        self._native = _core.Index.build(columns, None, _count("threads", threads))
+
+    @classmethod
+    def from_arrays(cls, ids: Ids, group_sizes: ArrayLike, *, threads: int | None = None) -> Self:
+        """Indexes one run of ids, of which group g holds the next `group_sizes[g]`."""
+        sizes = _integers("group_sizes", group_sizes)
+        if (sizes < 0).any():
+            raise ValueError(f"group_sizes must not be negative, but one is {sizes.min()}")
+        native = _core.Index.build(
+            [_column(ids)], sizes.view(np.uint64), _count("threads", threads)
+        )
+        return cls._wrap(native)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], *, verify: bool = False) -> Self:
+        """Maps a file that `save` wrote. `verify` also reads all of it, to find any damage."""
+        return cls._wrap(_core.Index.load(os.fsdecode(path), verify))
+
+    @classmethod
+    def _wrap(cls, native: _core.Index) -> Self:
+        index = cls.__new__(cls)
+        index._native = native
+        return index
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the index. A reader sees the old file or the new one, never a part."""
+        self._native.save(os.fsdecode(path))
+
+    def locate(self, id: object) -> tuple[int, int]:
+        """The number of the group that holds `id`, and its position there."""
+        place = self._native.find(id)
+        if place is None:
+            held = f", which holds {self.id_type.__name__} ids" if self.id_type else ""
+            raise UnknownIdError(f"id {id!r} is not in the index{held}", id)
+        return place
+
+    def locate_many(self, ids: Ids, *, missing: Missing = "raise") -> tuple[Indices, Indices]:
+        """Each id's group and position. With `missing="ignore"`, an unknown id has -1 in both."""
+        return self._native.locate_many(_column(ids), _ignores(missing))
+
+    def indices_of(self, ids: Ids, *, missing: Missing = "raise") -> Indices:
+        """Each id's sample index: its place among all ids, group after group."""
+        return self._native.indices_of(_column(ids), _ignores(missing))
+
+    def partition(
+        self, ids: Ids, *, max_size: int | None = None
+    ) -> Iterator[tuple[int, Indices, Indices]]:
+        """Cuts a request into `(group, positions, slots)`, where slots are places in `ids`.
+
+        Groups ascend, and slots ascend within a group. A group with more than `max_size` of the
+        ids comes in several parts. An unknown id raises here, before any part is given.
+        """
+        parts, positions, slots = self._native.partition(_column(ids), _count("max_size", max_size))
+        starts = [0, *(end for _, end in parts)]
+        return (
+            (group, positions[start:end], slots[start:end])
+            for start, (group, end) in zip(starts, parts, strict=False)
+        )
+
+    def ids(self, group: int) -> list[Any]:
+        """The ids of one group, in order."""
+        if not 0 <= operator.index(group) < self.num_groups:
+            raise IndexError(f"group {group} is out of range for {self.num_groups} groups")
+        return self._native.ids(group)
+
+    def ids_at(self, indices: ArrayLike) -> list[Any]:
+        """The ids at these sample indices. This undoes `indices_of`."""
+        return self._native.ids_at(_integers("indices", indices))
+
+    @cached_property
+    def group_sizes(self) -> Indices:
+        """How many ids each group holds. The array is read-only."""
+        sizes = self._native.group_sizes()
+        sizes.flags.writeable = False
+        return sizes
+
+    @cached_property
+    def paths(self) -> list[str] | None:
+        """Each group's file, if the index came from `from_parquet`."""
+        return self._native.paths()
+
+    @property
+    def num_groups(self) -> int:
+        return self._native.num_groups
+
+    @property
+    def id_type(self) -> type[int] | type[str] | None:
+        """`int` or `str`; `None` for an empty index."""
+        return None if len(self) == 0 else str if self._native.holds_text else int
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that the index takes, ids included."""
+        return self._native.nbytes
+
+    def __len__(self) -> int:
+        return len(self._native)
+
+    def __contains__(self, id: object) -> bool:
+        return self._native.find(id) is not None
+
+    def __repr__(self) -> str:
+        held = f"{self.id_type.__name__} ids" if self.id_type else "ids"
+        return f"<GroupIndex of {len(self):,} {held} in {self.num_groups:,} groups>"
+
+    def __getstate__(self) -> bytes | tuple[str, int]:
+        """A mapped index travels as its path, so that spawned workers map the same file."""
+        mapped = self._native.mapped_file
+        return mapped if mapped and _still_holds(*mapped) else self._native.to_bytes()
+
+    def __setstate__(self, state: bytes | tuple[str, int]) -> None:
+        if isinstance(state, bytes):
+            self._native = _core.Index.from_bytes(state)
+            return
+        self._native = _core.Index.load(state[0], False)
+        if self._native.mapped_file != state:
+            raise DataError(
+                f"{state[0]} was replaced after this index was pickled; "
+                "use GroupIndex.load to open the new one"
+            )
+
+
+def _still_holds(path: str, identity: int) -> bool:
+    try:
+        return _core.Index.load(path, False).mapped_file == (path, identity)
+    except (OSError, DataError):
+        return False
+
+
+def _column(ids: Ids, group: int | None = None) -> object:
+    """`ids` as one of the containers that the core reads."""
+    if isinstance(ids, list | tuple | range):
+        return ids
+    if isinstance(ids, np.ndarray):
+        # A masked value becomes None, and so is refused as null.
+        return ids.tolist() if type(ids) is not np.ndarray and np.ma.is_masked(ids) else ids
+    # pandas would need pyarrow to export a column that is a NumPy array already.
+    if not isinstance(getattr(ids, "dtype", None), np.dtype) and (
+        hasattr(ids, "__arrow_c_array__") or hasattr(ids, "__arrow_c_stream__")
+    ):
+        return ids
+    if isinstance(ids, str | bytes | bytearray) or not isinstance(ids, Iterable):
+        what = "ids" if group is None else f"group {group}"
+        raise TypeError(f"{what} must be a list or an array of ids, not {ids!r:.80}; wrap it in []")
+    return np.asarray(ids) if hasattr(ids, "__array__") else list(ids)
+
+
+def _integers(name: str, values: ArrayLike) -> Indices:
+    array = np.asarray(values)
+    if array.size and array.dtype.kind not in "iu":
+        raise TypeError(f"{name} must be integers, not {array.dtype}")
+    if array.ndim != 1:
+        raise ValueError(f"{name} must be one-dimensional, not of shape {array.shape}")
+    return np.require(array, np.int64, ["C", "A"])
+
+
+def _count(name: str, value: int | None) -> int | None:
+    if value is not None and operator.index(value) < 1:
+        raise ValueError(f"{name} must be at least 1, or None; got {value}")
+    return value
+
+
+def _ignores(missing: Missing) -> bool:
+    if missing not in ("raise", "ignore"):
+        raise ValueError(f'missing must be "raise" or "ignore", not {missing!r}')
+    return missing == "ignore"

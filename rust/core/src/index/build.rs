@@ -1,0 +1,189 @@
+//! Collects ids in scan order, in the smallest form that holds them all.
+
+use super::id::Kind;
+use super::keys::{TextList, Words};
+use super::memory::{freeze, reserve};
+use super::runs::RunList;
+use super::table::Table;
+use super::{GroupIndex, Groups, Id, Layout, Place, Sink};
+use crate::{Error, Result, Watch};
+
+/// Shorter runs than this, on average, are slower to search than a table, and save less.
+const SHORTEST_MEAN_RUN: usize = 32;
+
+/// Ints start as runs and move down this list when they must.
+enum Store {
+    Runs(RunList),
+    Words(Vec<u64>),
+    Texts(TextList),
+}
+
+pub struct Builder {
+    groups: Groups,
+    kind: Kind,
+    store: Store,
+    pushed: u32,
+    most_runs: usize,
+    /// The words so far, or-ed together. The top bit tells whether their kind matters.
+    bits: u64,
+}
+
+impl Builder {
+    /// Expects as many ids as `groups` holds, group after group.
+    pub fn new(groups: Groups) -> Self {
+        let ids = groups.ids() as usize;
+        // One run a group is always allowed, and one more since a run ends at -1.
+        let most_runs = (ids / SHORTEST_MEAN_RUN).max((groups.count() + 1).min(ids / 2));
+        let store = Store::Runs(RunList::new());
+        Self { groups, kind: Kind::Signed, store, pushed: 0, most_runs, bits: 0 }
+    }
+
+    /// Where the next id will go.
+    pub fn place(&self) -> Result<Place> {
+        self.make_room(1)?;
+        Ok(self.groups.place(self.pushed))
+    }
+
+    /// Builds the index on a pool of `threads`, and refuses duplicates.
+    pub fn finish(self, threads: Option<usize>, watch: &Watch) -> Result<GroupIndex> {
+        if self.pushed < self.groups.ids() {
+            return Err(self.miscounted(&format!("only {}", self.pushed)));
+        }
+        let (layout, repeats) = match self.store {
+            Store::Runs(runs) => {
+                let runs = runs.freeze();
+                let repeats = runs.repeats();
+                (Layout::Runs(runs), repeats)
+            }
+            Store::Words(words) => {
+                let words = Words(freeze(words));
+                let (table, repeats) = Table::build(&words, threads, watch)?;
+                (Layout::Words(words, table), repeats)
+            }
+            Store::Texts(texts) => {
+                let texts = texts.freeze();
+                let (table, repeats) = Table::build(&texts, threads, watch)?;
+                (Layout::Texts(texts, table), repeats)
+            }
+        };
+        let index = GroupIndex { groups: self.groups, kind: self.kind, layout, mapped: None };
+        repeats.refuse(&index)?;
+        Ok(index)
+    }
+
+    fn miscounted(&self, given: &str) -> Error {
+        let expected = self.groups.ids();
+        Error::Argument(format!("the group sizes add up to {expected}, but there are {given} ids"))
+    }
+
+    #[inline]
+    fn make_room(&self, more: u64) -> Result<()> {
+        let fits = more <= u64::from(self.groups.ids() - self.pushed);
+        if fits { Ok(()) } else { Err(self.miscounted("more")) }
+    }
+
+    /// Adds `len` words that count up from `first` without wrapping around.
+    #[inline]
+    fn push_words(&mut self, first: u64, len: u32) -> Result<()> {
+        let last = first + u64::from(len - 1);
+        self.bits |= last;
+        self.pushed += len;
+        match &mut self.store {
+            Store::Runs(runs) => {
+                runs.push(first, len);
+                if runs.count() > self.most_runs {
+                    let mut words = Vec::new();
+                    reserve(&mut words, self.groups.ids() as usize)?;
+                    words.extend(runs.words());
+                    self.store = Store::Words(words);
+                }
+            }
+            Store::Words(words) => words.extend(first..=last),
+            Store::Texts(_) => unreachable!("only a kind that has words pushes them"),
+        }
+        Ok(())
+    }
+
+    /// Changes to a kind that holds `id` beside the ids so far.
+    #[cold]
+    fn widen_for(&mut self, id: Id) -> Result<()> {
+        let place = self.place()?;
+        let is_text = matches!(id, Id::Text(_));
+        if id == Id::Null {
+            return Err(Error::Data(format!(
+                "the id at {place} is null; every sample needs an id"
+            )));
+        }
+        if self.pushed > 0 && is_text != (self.kind == Kind::Text) {
+            let (found, others) = if is_text { ("a str", "ints") } else { ("an int", "strs") };
+            return Err(Error::Type(format!(
+                "the id {id} at {place} is {found}, but the ids before it are {others}; \
+                 an index holds ids of one type"
+            )));
+        }
+        if self.kind == Kind::Signed && self.bits >> 63 == 0 && Kind::Unsigned.word(id).is_some() {
+            self.kind = Kind::Unsigned;
+            return Ok(());
+        }
+        let mut texts = TextList::expecting(self.groups.ids() as usize)?;
+        let as_text =
+            |word| texts.push(&Kind::Wide.text(self.kind.id_of_word(word)).unwrap_or_default());
+        match &self.store {
+            Store::Runs(runs) => runs.words().try_for_each(as_text)?,
+            Store::Words(words) => words.iter().copied().try_for_each(as_text)?,
+            Store::Texts(_) => unreachable!("text holds every id of its type"),
+        }
+        self.kind = if is_text { Kind::Text } else { Kind::Wide };
+        self.store = Store::Texts(texts);
+        Ok(())
+    }
+}
+
+impl Sink for Builder {
+    #[inline]
+    fn push(&mut self, id: Id) -> Result<()> {
+        self.make_room(1)?;
+        if let Some(word) = self.kind.word(id) {
+            return self.push_words(word, 1);
+        }
+        if let (Store::Texts(texts), Some(text)) = (&mut self.store, self.kind.text(id)) {
+            self.pushed += 1;
+            return texts.push(&text);
+        }
+        self.widen_for(id)?;
+        self.push(id)
+    }
+
+    fn push_ints(&mut self, mut values: &[i64]) -> Result<()> {
+        self.make_room(values.len() as u64)?;
+        while let [first, rest @ ..] = values {
+            if let (Kind::Signed, Store::Words(words)) = (self.kind, &mut self.store) {
+                words.extend(values.iter().map(|value| value.cast_unsigned()));
+                self.bits |= values.iter().fold(0, |bits, value| bits | value.cast_unsigned());
+                self.pushed += values.len() as u32;
+                break;
+            }
+            let follows = |pair: &[i64]| pair[0].checked_add(1) == Some(pair[1]);
+            let more = values.windows(2).take_while(|pair| follows(pair)).count();
+            self.push_run(*first, 1 + more as u64)?;
+            values = &rest[more..];
+        }
+        Ok(())
+    }
+
+    fn push_run(&mut self, first: i64, len: u64) -> Result<()> {
+        self.make_room(len)?;
+        if self.kind != Kind::Signed {
+            let mut values = (i128::from(first)..).take(len as usize);
+            return values.try_for_each(|value| self.push(Id::Int(value)));
+        }
+        // As words, the negative ints lie after the others.
+        let negative = len.min(first.min(0).unsigned_abs());
+        for (first, len) in [(first, negative), (first.max(0), len - negative)] {
+            if len > 0 {
+                self.push_words(first.cast_unsigned(), len as u32)?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,86 @@
+//! Ids that occur more than once.
+
+use std::fmt;
+
+use super::{GroupIndex, OwnedId, Place};
+use crate::{Error, Result};
+
+/// How many repeats an error lists.
+const LISTED: usize = 100;
+
+/// Repeats as ordinals.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Repeats {
+    /// (first occurrence, repeat) for the earliest repeats, in scan order.
+    pub earliest: Vec<(u32, u32)>,
+    pub count: u64,
+}
+
+impl Repeats {
+    pub fn lists_enough(&self) -> bool {
+        self.earliest.len() >= LISTED
+    }
+
+    /// Repeats must be noted in scan order.
+    pub fn note(&mut self, first: u32, repeat: u32) {
+        self.count += 1;
+        if !self.lists_enough() {
+            self.earliest.push((first, repeat));
+        }
+    }
+
+    pub fn merge(parts: Vec<Self>) -> Self {
+        let count = parts.iter().map(|part| part.count).sum();
+        let mut earliest: Vec<_> = parts.into_iter().flat_map(|part| part.earliest).collect();
+        earliest.sort_unstable_by_key(|&(_, repeat)| repeat);
+        earliest.truncate(LISTED);
+        Self { earliest, count }
+    }
+
+    /// Fails if `index`, in which these were found, has any.
+    pub fn refuse(self, index: &GroupIndex) -> Result<()> {
+        if self.count == 0 {
+            return Ok(());
+        }
+        let listed = self.earliest.into_iter().map(|(first, second)| {
+            let id = index.id_at(first.into())?.owned();
+            Ok(Duplicate {
+                id,
+                first: index.groups.place(first),
+                second: index.groups.place(second),
+            })
+        });
+        let earliest = listed.collect::<Result<_>>()?;
+        Err(Error::DuplicateIds(Box::new(Duplicates { earliest, count: self.count })))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Duplicate {
+    pub id: OwnedId,
+    pub first: Place,
+    pub second: Place,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Duplicates {
+    /// The first hundred repeats in scan order; at least one.
+    pub earliest: Vec<Duplicate>,
+    /// How many ids repeat an earlier one.
+    pub count: u64,
+}
+
+impl fmt::Display for Duplicates {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        if let Some(Duplicate { id, first, second }) = self.earliest.first() {
+            write!(
+                out,
+                "duplicate id {}: it is at {first} and again at {second}. ",
+                id.borrowed()
+            )?;
+        }
+        let repeats = if self.count == 1 { "repeat" } else { "repeats" };
+        write!(out, "Ids must be unique within and across groups, ")?;
+        write!(out, "and these have {} {repeats}", self.count)
+    }
+}

@@ -1,0 +1,67 @@
+//! Where ids go: into an index that is being built, or into a lookup.
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::{Int64Type, UInt64Type};
+use arrow_array::{Array, ArrayRef};
+use arrow_schema::DataType;
+
+use super::Id;
+use crate::{Error, Result};
+
+/// Arrow values converted at a time, which bounds the scratch memory.
+const SLICE: usize = 1 << 16;
+
+pub trait Sink: Send {
+    fn push(&mut self, id: Id) -> Result<()>;
+
+    /// Takes the same as `push` on each, only faster.
+    fn push_ints(&mut self, values: &[i64]) -> Result<()>;
+
+    /// Pushes `len` ints that count up from `first` and stay within `i64`.
+    fn push_run(&mut self, first: i64, len: u64) -> Result<()> {
+        (0..len).try_for_each(|step| self.push(Id::Int(i128::from(first) + i128::from(step))))
+    }
+
+    /// Pushes ints of any width or strings in any layout, with or without a dictionary.
+    fn push_arrow(&mut self, array: &dyn Array) -> Result<()> {
+        (0..array.len()).step_by(SLICE).try_for_each(|start| {
+            let plain = plain(array.slice(start, SLICE.min(array.len() - start)))?;
+            let mut text = |text: Option<&str>| {
+                self.push(text.map_or(Id::Null, |text| Id::Text(text.as_bytes())))
+            };
+            let int = |value: Option<i128>| value.map_or(Id::Null, Id::Int);
+            match plain.data_type() {
+                DataType::Utf8 => plain.as_string::<i32>().iter().try_for_each(text),
+                DataType::LargeUtf8 => plain.as_string::<i64>().iter().try_for_each(text),
+                DataType::Utf8View => plain.as_string_view().iter().try_for_each(text),
+                DataType::Null => (0..plain.len()).try_for_each(|_| text(None)),
+                DataType::Int64 if plain.null_count() == 0 => {
+                    self.push_ints(plain.as_primitive::<Int64Type>().values())
+                }
+                DataType::Int64 => {
+                    let mut values = plain.as_primitive::<Int64Type>().iter();
+                    values.try_for_each(|value| self.push(int(value.map(i128::from))))
+                }
+                DataType::UInt64 => {
+                    let mut values = plain.as_primitive::<UInt64Type>().iter();
+                    values.try_for_each(|value| self.push(int(value.map(i128::from))))
+                }
+                other => Err(Error::Type(format!(
+                    "ids must be integers or strings, not {other}; cast them to one of those"
+                ))),
+            }
+        })
+    }
+}
+
+/// `array` without a dictionary, and with its ints 64 bits wide.
+fn plain(array: ArrayRef) -> Result<ArrayRef> {
+    let wanted = match array.data_type() {
+        DataType::Dictionary(_, values) => values,
+        DataType::Int64 | DataType::UInt64 => return Ok(array),
+        narrow if narrow.is_integer() => &DataType::Int64,
+        _ => return Ok(array),
+    };
+    let cast = arrow_cast::cast(&array, wanted);
+    plain(cast.map_err(|why| Error::Data(format!("the ids cannot be read: {why}")))?)
+}

@@ -1,0 +1,207 @@
+//! `rowpane._core.Index`, which `rowpane.GroupIndex` wraps.
+
+mod column;
+mod errors;
+mod locator;
+mod ndarray;
+mod scalar;
+
+use std::path::PathBuf;
+
+use numpy::{IntoPyArray, PyArray1, PyReadonlyArray1};
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyList};
+use rowpane_core::index::{Builder, GroupIndex, Groups, Missing, Query};
+use rowpane_core::{Error, Result, Watch};
+
+pub use errors::{duplicate_error, unknown_error};
+
+use crate::call;
+use crate::error::to_exception;
+use column::Column;
+
+/// Work on fewer ids than this ends before anyone would press Ctrl-C.
+const LONG_FROM: u64 = 1 << 21;
+
+type Int64s<'py> = Bound<'py, PyArray1<i64>>;
+
+pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_class::<Index>()?;
+    module.add_class::<locator::Locator>()
+}
+
+fn run<T: Send>(
+    py: Python<'_>,
+    ids: u64,
+    work: impl FnOnce(&Watch) -> Result<T> + Send,
+) -> PyResult<T> {
+    if ids < LONG_FROM { call::brief(py, || work(&Watch::default())) } else { call::long(py, work) }
+}
+
+/// Indexes the ids of `columns`. Without `sizes`, each column is a group.
+fn build(
+    py: Python<'_>,
+    columns: &[Bound<'_, PyAny>],
+    sizes: Option<&[u64]>,
+    threads: Option<usize>,
+) -> PyResult<GroupIndex> {
+    let columns = columns.iter().map(Column::new).collect::<PyResult<Vec<_>>>()?;
+    let lengths = columns.iter().map(Column::len).collect::<PyResult<Vec<_>>>()?;
+    let total = |sizes: &[u64]| sizes.iter().map(|&size| u128::from(size)).sum::<u128>();
+    let (sizes, given) = (sizes.unwrap_or(&lengths), total(&lengths));
+    if total(sizes) != given {
+        let message = format!("group_sizes add up to {}, but there are {given} ids", total(sizes));
+        return Err(PyValueError::new_err(message));
+    }
+    let mut builder = Builder::new(Groups::new(sizes.iter().copied()).map_err(to_exception)?);
+    columns.iter().try_for_each(|column| column.pour(py, &mut builder))?;
+    run(py, given as u64, |watch| builder.finish(threads, watch))
+}
+
+#[pyclass(frozen, module = "rowpane._core")]
+pub struct Index(pub GroupIndex);
+
+impl Index {
+    fn query<T: Send>(
+        &self,
+        ids: &Bound<'_, PyAny>,
+        work: impl FnOnce(Query, &Watch) -> Result<T> + Send,
+    ) -> PyResult<T> {
+        let py = ids.py();
+        let column = Column::new(ids)?;
+        let len = column.len()?;
+        let mut query = Query::new(&self.0, len).map_err(to_exception)?;
+        column.pour(py, &mut query)?;
+        run(py, len, |watch| Ok(work(query, watch)))?.map_err(|error| match (error, column) {
+            (Error::UnknownId(unknown), Column::List(list)) => {
+                unknown_error(&unknown, list.get_item(unknown.slot).ok().map(Bound::unbind))
+            }
+            (other, _) => to_exception(other),
+        })
+    }
+
+    fn list<'py>(
+        &self,
+        py: Python<'py>,
+        ordinals: impl Iterator<Item = i64>,
+    ) -> PyResult<Bound<'py, PyList>> {
+        let ids = PyList::empty(py);
+        for (done, ordinal) in ordinals.enumerate() {
+            if done % column::STEP == 0 {
+                py.check_signals()?;
+            }
+            let id = scalar::to_python(py, self.0.id_at(ordinal).map_err(to_exception)?)?;
+            ids.append(id.ok_or_else(|| to_exception(self.0.damaged()))?)?;
+        }
+        Ok(ids)
+    }
+}
+
+fn missing(ignore: bool) -> Missing {
+    if ignore { Missing::Ignore } else { Missing::Raise }
+}
+
+#[pymethods]
+impl Index {
+    #[staticmethod]
+    fn build(
+        py: Python<'_>,
+        columns: Vec<Bound<'_, PyAny>>,
+        sizes: Option<PyReadonlyArray1<u64>>,
+        threads: Option<usize>,
+    ) -> PyResult<Self> {
+        let sizes = sizes.as_ref().map(|sizes| sizes.as_slice()).transpose()?;
+        build(py, &columns, sizes, threads).map(Self)
+    }
+
+    #[staticmethod]
+    fn load(py: Python<'_>, path: PathBuf, verify: bool) -> PyResult<Self> {
+        run(py, if verify { LONG_FROM } else { 0 }, |watch| GroupIndex::load(&path, verify, watch))
+            .map(Self)
+    }
+
+    #[staticmethod]
+    fn from_bytes(py: Python<'_>, data: &[u8]) -> PyResult<Self> {
+        run(py, data.len() as u64 / 16, |watch| GroupIndex::from_bytes(data, watch)).map(Self)
+    }
+
+    fn save(&self, py: Python<'_>, path: PathBuf) -> PyResult<()> {
+        call::long(py, |watch| self.0.save(&path, watch))
+    }
+
+    fn to_bytes<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
+        PyBytes::new_with(py, self.0.file_len(), |mut bytes| {
+            run(py, self.__len__() as u64, |watch| self.0.write(&mut bytes, "the pickle", watch))
+        })
+    }
+
+    #[getter]
+    fn mapped_file(&self) -> Option<(&std::ffi::OsStr, u64)> {
+        self.0.mapped_file().map(|(path, identity)| (path.as_os_str(), identity))
+    }
+
+    fn __len__(&self) -> usize {
+        self.0.groups().ids() as usize
+    }
+
+    #[getter]
+    fn num_groups(&self) -> usize {
+        self.0.groups().count()
+    }
+
+    #[getter]
+    fn nbytes(&self) -> usize {
+        self.0.bytes()
+    }
+
+    #[getter]
+    fn holds_text(&self) -> bool {
+        self.0.holds_text()
+    }
+
+    fn group_sizes<'py>(&self, py: Python<'py>) -> Int64s<'py> {
+        PyArray1::from_iter(py, self.0.groups().sizes().map(i64::from))
+    }
+
+    fn paths(&self) -> Option<Vec<&str>> {
+        self.0.groups().paths().map(Iterator::collect)
+    }
+
+    fn ids<'py>(&self, py: Python<'py>, group: i64) -> PyResult<Bound<'py, PyList>> {
+        self.list(py, self.0.ordinals(group).map_err(to_exception)?.map(i64::from))
+    }
+
+    fn ids_at<'py>(&self, indices: PyReadonlyArray1<'py, i64>) -> PyResult<Bound<'py, PyList>> {
+        self.list(indices.py(), indices.as_slice()?.iter().copied())
+    }
+
+    fn find(&self, id: &Bound<'_, PyAny>) -> PyResult<Option<(u32, u32)>> {
+        scalar::with_id(id, |id| self.0.locate(id))
+    }
+
+    fn locate_many<'py>(
+        &self,
+        ids: &Bound<'py, PyAny>,
+        ignore: bool,
+    ) -> PyResult<(Int64s<'py>, Int64s<'py>)> {
+        let (groups, positions) =
+            self.query(ids, |query, watch| query.locate(missing(ignore), watch))?;
+        Ok((groups.into_pyarray(ids.py()), positions.into_pyarray(ids.py())))
+    }
+
+    fn indices_of<'py>(&self, ids: &Bound<'py, PyAny>, ignore: bool) -> PyResult<Int64s<'py>> {
+        let ordinals = self.query(ids, |query, watch| query.ordinals(missing(ignore), watch))?;
+        Ok(ordinals.into_pyarray(ids.py()))
+    }
+
+    #[allow(clippy::type_complexity, reason = "a tuple is what Python unpacks")]
+    fn partition<'py>(
+        &self,
+        ids: &Bound<'py, PyAny>,
+        max_size: Option<usize>,
+    ) -> PyResult<(Vec<(u32, usize)>, Int64s<'py>, Int64s<'py>)> {
+        let cut = self.query(ids, |query, watch| query.partition(max_size, watch))?;
+        Ok((cut.parts, cut.positions.into_pyarray(ids.py()), cut.slots.into_pyarray(ids.py())))
+    }
+}
