@@ -4,7 +4,7 @@ use std::ffi::{CStr, c_int};
 
 use arrow_array::ffi::{FFI_ArrowArray, FFI_ArrowSchema, from_ffi_and_data_type};
 use arrow_array::ffi_stream::FFI_ArrowArrayStream;
-use arrow_array::{ArrayRef, make_array};
+use arrow_array::{ArrayRef, make_array, new_null_array};
 use arrow_schema::DataType;
 use pyo3::intern;
 use pyo3::prelude::*;
@@ -85,6 +85,10 @@ impl Chunks {
         }
         if array.is_released() {
             return Ok(None);
+        }
+        // polars gives such an array a buffer, which the importer would refuse.
+        if self.data_type == DataType::Null {
+            return Ok(Some(new_null_array(&DataType::Null, array.len())));
         }
         // SAFETY: the producer vouches that the array follows the schema that it gave.
         let data = unsafe { from_ffi_and_data_type(array, self.data_type.clone()) };

@@ -3,7 +3,7 @@
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef};
 use arrow_schema::DataType;
-use numpy::PyUntypedArray;
+use numpy::{PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyList, PyRange, PyString, PyTuple};
@@ -74,6 +74,11 @@ impl<'py> Column<'py> {
         } else if let Ok(range) = object.cast::<PyRange>() {
             return Ok(Self::Range(range.clone()));
         } else if let Ok(array) = object.cast::<PyUntypedArray>() {
+            if array.ndim() != 1 {
+                let shape = array.shape();
+                let message = format!("ids must be one-dimensional, not of shape {shape:?}");
+                return Err(PyValueError::new_err(message));
+            }
             return Ok(Self::NumPy(array.clone()));
         }
         let Some(chunks) = Chunks::import(object)? else {
@@ -101,7 +106,7 @@ impl<'py> Column<'py> {
             Self::List(list) => list.len(),
             // A range can be too long for `len`, and is then too long for an index.
             Self::Range(range) => range.len().unwrap_or(usize::MAX),
-            Self::NumPy(array) => array.len()?,
+            Self::NumPy(array) => array.len(),
             Self::Arrow(chunks) => chunks.iter().map(|chunk| chunk.len()).sum(),
         } as u64)
     }

@@ -6,7 +6,7 @@ use numpy::npyffi::npy_static_string;
 use numpy::{
     Element, PyArrayDescrMethods, PyReadonlyArray1, PyUntypedArray, PyUntypedArrayMethods,
 };
-use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::exceptions::PyTypeError;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyCapsule, PySlice};
@@ -15,14 +15,9 @@ use rowpane_core::{Error, Result};
 
 use super::column::{STEP, Target, pour_list, run_step};
 
+/// `array` must be one-dimensional.
 pub fn pour(array: &Bound<'_, PyUntypedArray>, target: &mut impl Target) -> PyResult<()> {
     let py = array.py();
-    if array.ndim() != 1 {
-        let shape = array.getattr(intern!(py, "shape"))?;
-        return Err(PyValueError::new_err(format!(
-            "ids must be one-dimensional, not of shape {shape}"
-        )));
-    }
     let dtype = array.dtype();
     (0..array.len()).step_by(STEP).try_for_each(|start| {
         let slice = PySlice::new(py, start as isize, (start + STEP) as isize, 1);
