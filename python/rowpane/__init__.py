@@ -11,6 +11,7 @@ from rowpane._errors import (
     UnknownIdError,
 )
 from rowpane._index import GroupIndex
+from rowpane._loader import Loader
 from rowpane._protocol import Batch, Source
 
 __all__ = [
@@ -19,6 +20,7 @@ __all__ = [
     "DataError",
     "DuplicateIdError",
     "GroupIndex",
+    "Loader",
     "RowpaneError",
     "RowpaneWarning",
     "Source",

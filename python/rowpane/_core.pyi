@@ -59,3 +59,29 @@ class Locator:
     def find(self, id: object) -> tuple[int, int] | None: ...
     def __contains__(self, key: object, /) -> bool: ...
     def __getitem__(self, key: object, /) -> tuple[list[Any], int]: ...
+
+@final
+class Order:
+    """The lanes `own[0]` to `own[1]` of what an epoch has left unread.
+
+    `shuffle` is "off", "groups", "samples", or a fixed sequence of groups. `history` holds
+    (lanes, mix, consumed) for each earlier cut, and `cut` is (lanes, mix).
+    """
+
+    def __new__(
+        cls,
+        group_sizes: NDArray[np.uint64],
+        shuffle: str | Sequence[int],
+        seed: int,
+        epoch: int,
+        history: Sequence[tuple[int, int, int]],
+        cut: tuple[int, int],
+        own: tuple[int, int],
+    ) -> Self: ...
+    def lane_lengths(self) -> list[int]: ...
+    def read(self, start: int, stop: int) -> NDArray[np.int64]:
+        """The indices at these positions, lane after lane. A short lane repeats its last."""
+    def stretch(
+        self, lane: int, position: int, waves: int
+    ) -> tuple[int, NDArray[np.int64], NDArray[np.int64]] | None:
+        """For up to `waves` waves from `position`: where they end, and their index ranges."""

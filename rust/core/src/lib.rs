@@ -3,6 +3,7 @@
 pub mod atomic_file;
 pub mod error;
 pub mod index;
+pub mod order;
 pub mod process;
 pub mod storage;
 pub mod watch;

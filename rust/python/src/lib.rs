@@ -4,6 +4,7 @@ mod arrow;
 mod call;
 mod error;
 mod index;
+mod order;
 
 use pyo3::prelude::*;
 use rowpane_core::process;
@@ -21,6 +22,7 @@ fn share_cores_with(workers: usize) {
 #[pymodule]
 fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    module.add_class::<order::Order>()?;
     module.add_function(wrap_pyfunction!(default_threads, module)?)?;
     module.add_function(wrap_pyfunction!(share_cores_with, module)?)?;
     index::register(module)?;
