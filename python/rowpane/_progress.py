@@ -46,6 +46,10 @@ class Progress:
         self._skipping = False  # `_next` is a number of steps into whichever epoch comes
         self._era = 0  # a pass from an earlier era no longer moves the position
 
+    def _arrange(self, rank: int, world_size: int) -> None:
+        """Sets `_schedule`."""
+        raise NotImplementedError
+
     def _identity(self) -> str:
         """What tells this data from other data that has the same group sizes."""
         return ""

@@ -1,0 +1,175 @@
+"""A DataLoader put together from the samplers, seeding and a collate function."""
+
+import hashlib
+import random
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import DataLoader, Dataset, IterableDataset, get_worker_info
+
+from rowpane._errors import DataError
+from rowpane._progress import Pass
+from rowpane._schedule import checked_sizes, whole_number
+from rowpane.torch._collate import collate
+from rowpane.torch._dataset import Samples
+from rowpane.torch._samplers import GroupedSampler, KeyBatchSampler, RangedSampler, groups_of
+from rowpane.torch._tensors import for_transfer
+
+AnySampler = GroupedSampler | RangedSampler | KeyBatchSampler
+
+
+def _hashed(*parts: object) -> int:
+    return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:8], "little") >> 1
+
+
+@contextmanager
+def _seeded(seed: int) -> Iterator[None]:
+    """Seeds the three generators. Outside a worker they are the caller's, and are put back."""
+    generator = torch.default_generator
+    saved = None
+    if get_worker_info() is None:
+        saved = random.getstate(), np.random.get_state(), generator.get_state()
+    random.seed(seed)
+    np.random.seed(_hashed(seed, "numpy") % 2**32)
+    generator.manual_seed(_hashed(seed, "torch"))
+    try:
+        yield
+    finally:
+        if saved is not None:
+            random.setstate(saved[0])
+            np.random.set_state(saved[1])
+            generator.set_state(saved[2])
+
+
+@dataclass
+class _Fetched:
+    samples: Sequence[Any]
+    indices: Sequence[int]
+    seed: int
+
+
+class _SeededDataset(Dataset[Any]):
+    """Seeds each batch from its pass and its indices. Seeding a worker once would miss the later
+    epochs of a persistent one, and would not repeat after a resume."""
+
+    def __init__(self, dataset: Any, seed: int) -> None:
+        self.dataset, self._seed = dataset, seed
+        self._pass_seed = torch.zeros(1, dtype=torch.int64).share_memory_()  # type: ignore[no-untyped-call]
+
+    def _begin(self, current: Pass) -> None:
+        """Runs in the parent, before the pass's first indices go out."""
+        start = current.start
+        self._pass_seed[0] = _hashed(self._seed, start.seed, start.epoch, current.schedule.rank)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") or "dataset" not in vars(self):
+            raise AttributeError(name)
+        return getattr(self.dataset, name)
+
+    def __len__(self) -> int:
+        return len(self.dataset)
+
+    def __getitem__(self, index: int) -> Any:
+        return self.dataset[index]
+
+    def __getitems__(self, indices: Sequence[int]) -> _Fetched:
+        seed = _hashed(self._pass_seed.item(), indices[0], indices[-1])
+        with _seeded(seed):
+            fetch = getattr(self.dataset, "__getitems__", None)
+            samples = fetch(indices) if fetch else [self.dataset[index] for index in indices]
+        return _Fetched(samples, indices, seed)
+
+
+@dataclass
+class _Collate:
+    custom: Callable[[list[Any]], Any] | None
+
+    def __call__(self, fetched: _Fetched) -> Any:
+        samples, index = fetched.samples, torch.tensor(fetched.indices, dtype=torch.int64)
+        if self.custom is not None:
+            pairs = zip(samples, fetched.indices, strict=True)
+            with _seeded(_hashed(fetched.seed, "collate")):
+                return self.custom(
+                    [_indexed(it, at) if isinstance(it, dict) else it for it, at in pairs]
+                )
+        batch = samples.whole if isinstance(samples, Samples) else None
+        batch = collate(samples, fetched.indices) if batch is None else batch
+        return for_transfer(
+            _indexed(batch if isinstance(batch, dict) else {"sample": batch}, index)
+        )
+
+
+def _indexed(values: Mapping[str, Any], index: Any) -> dict[str, Any]:
+    if not np.array_equal(values.get("index", index), index):
+        raise DataError(
+            "the dataset's samples have an 'index' that is not their position, and "
+            "build_dataloader would replace it; give it another name"
+        )
+    return {**values, "index": index}
+
+
+def build_dataloader(
+    dataset: Any,
+    batch_size: int,
+    rank: int | None = None,
+    world_size: int | None = None,
+    seed: int = 0,
+    shuffle: bool = False,
+    keys: Any = None,
+    policy_id: str | int | None = None,
+    **dataloader_options: Any,
+) -> tuple[DataLoader[Any], AnySampler]:
+    """A DataLoader over this rank's share of a map-style dataset, and the sampler that steers it.
+
+    A batch is a dict with each sample's position as `"index"`. Samples that are not dicts are
+    stacked under `"sample"`. `random`, NumPy and torch are seeded for each batch, so augmentation
+    differs by rank, worker and epoch, and repeats exactly. Call `sampler.set_epoch` each epoch.
+
+    Args:
+        keys: as for `KeyBatchSampler`. With only a `policy_id`, they come from `dataset.key_of`.
+        dataloader_options: passed to `DataLoader`. `drop_last` also reaches the sampler, and is on
+            by default with keys. A `collate_fn` gets dict samples with their `"index"` added.
+    """
+    if isinstance(dataset, IterableDataset) or not hasattr(dataset, "__getitem__"):
+        raise TypeError(f"expected a map-style dataset, not {type(dataset).__name__}")
+    options = dataloader_options
+    if taken := {"sampler", "batch_sampler"} & options.keys():
+        raise TypeError(f"build_dataloader makes its own {taken.pop()}")
+    batch_size, seed = (
+        whole_number("batch_size", batch_size, 1),
+        whole_number("seed", seed, -(2**63)),
+    )
+    if keys is None and policy_id is not None:
+        if not hasattr(dataset, "key_of"):
+            raise ValueError("policy_id names cached keys, but the dataset has no key_of(i)")
+        keys = dataset
+
+    sampler: AnySampler
+    seeded = _SeededDataset(dataset, seed)  # also keeps a list from being read as group sizes
+    drop_last = options.pop("drop_last", keys is not None)
+    if keys is not None:
+        if len(keys) != len(dataset):
+            raise ValueError(f"there are {len(keys)} keys for {len(dataset)} samples")
+        sampler = KeyBatchSampler(
+            keys, batch_size, rank, world_size, shuffle, seed, drop_last, policy_id=policy_id
+        )
+        options.update(batch_sampler=sampler)
+    else:
+        if shuffle:
+            if (sizes := groups_of(dataset)) is not None:
+                checked_sizes(sizes, len(dataset))
+            sampler = GroupedSampler(
+                seeded, world_size, rank, True, seed, mix=None, drop_last=drop_last
+            )
+        else:
+            sampler = RangedSampler(len(dataset), rank, world_size, drop_last=drop_last)
+        options.update(sampler=sampler, batch_size=batch_size, drop_last=drop_last)
+    sampler._on_pass = seeded._begin
+    # Without a generator of its own, a DataLoader draws from the global one in every pass.
+    options.setdefault("generator", torch.Generator().manual_seed(_hashed(seed, sampler.rank)))
+    options["collate_fn"] = _Collate(options.get("collate_fn"))
+    return DataLoader(seeded, **options), sampler

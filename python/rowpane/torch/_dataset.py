@@ -1,0 +1,119 @@
+"""A source as a map-style dataset."""
+
+import operator
+from collections import UserList
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch.utils.data
+from torch.utils.data._utils.collate import default_collate_fn_map
+
+from rowpane import _core
+from rowpane._background import turns_of
+from rowpane._loader import check_source
+from rowpane._protocol import Batch, Source
+from rowpane.torch._collate import collate
+from rowpane.torch._tensors import for_transfer, to_tensors
+
+_OFFERS = ("group_sizes", "group_bytes", "memory", "fingerprint", "_whole_bytes")
+
+
+class _Sample(dict[str, Any]):
+    """A row of a batch. Its type leads the default collate function to `_collate_samples`."""
+
+
+def _row(value: Any, at: int) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _row(item, at) for key, item in value.items()}
+    per_sample = isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0
+    return value[at] if per_sample else value
+
+
+class Samples(UserList[Batch]):
+    """A batch that acts as the list of its samples, and takes itself apart only if it is used so.
+
+    DataLoader sends whatever `__getitems__` returns through its collate function. The default one
+    looks at the first sample alone, so it can be handed the whole batch back without a copy.
+    """
+
+    @classmethod
+    def of(cls, batch: Batch) -> "Samples":
+        samples = cls.__new__(cls)
+        samples._batch = batch
+        return samples
+
+    _batch: Batch
+
+    @cached_property
+    def _first(self) -> Batch:
+        return _Sample(_row(self._batch, 0))
+
+    @cached_property
+    def data(self) -> list[Batch]:  # type: ignore[override]
+        count = len(self._batch["sample_index"])
+        return [_Sample(_row(self._batch, at)) if at else self._first for at in range(count)]
+
+    @property
+    def whole(self) -> Batch | None:
+        """The batch, unless someone has had the samples, and may have changed them."""
+        return None if "data" in vars(self) else self._batch
+
+    def __len__(self) -> int:
+        return len(self.data if self.whole is None else self.whole["sample_index"])
+
+    def __getitem__(self, at: Any) -> Any:
+        return self._first if at == 0 and self.whole and len(self) > 1 else self.data[at]
+
+
+def _collate_samples(samples: Sequence[Batch], **_: Any) -> Any:
+    if isinstance(samples, Samples) and samples.whole is not None:
+        return for_transfer(samples.whole)
+    indices = [int(sample.get("sample_index", at)) for at, sample in enumerate(samples)]
+    return for_transfer(collate(samples, indices))
+
+
+default_collate_fn_map[_Sample] = _collate_samples
+
+
+class Dataset(torch.utils.data.Dataset[Batch]):
+    """A source's samples as tensors, by index. A DataLoader fetches each batch in one call.
+
+    Data larger than `source.memory` needs an order that stays within a few groups at a time: use
+    `GroupedSampler(dataset)`, or `Loader`, rather than the DataLoader's `shuffle=True`.
+    """
+
+    def __init__(self, source: Source) -> None:
+        check_source(source)
+        self.source = source
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _OFFERS:  # what samplers ask of a source
+            return getattr(self.source, name)
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+
+    def __len__(self) -> int:
+        return len(self.source)
+
+    def __getitem__(self, index: Any) -> Batch:
+        """One sample; or a batch, for a sequence of indices."""
+        if np.ndim(index) > 0:
+            return dict(for_transfer(self._take(index)))
+        return dict(_row(self._take([operator.index(index)]), 0))
+
+    def __getitems__(self, indices: Sequence[int]) -> Samples:
+        return Samples.of(self._take(indices))
+
+    def _take(self, requested: Any) -> Batch:
+        indices, length = np.asarray(requested), len(self)
+        if indices.ndim != 1 or (indices.size and indices.dtype.kind not in "iu"):
+            raise TypeError(f"indices must be a flat sequence of integers, not {requested!r:.100}")
+        if (outside := (indices < -length) | (indices >= length)).any():
+            raise IndexError(f"index {indices[outside][0]} is out of range for {length} samples")
+        indices = indices.astype(np.int64)
+        indices[indices < 0] += length
+        if (info := torch.utils.data.get_worker_info()) is not None:
+            _core.share_cores_with(info.num_workers)
+        batch: Batch = to_tensors(turns_of(self.source).take(indices) | {"sample_index": indices})
+        return batch

@@ -1,0 +1,44 @@
+"""Ranks that default to `torch.distributed`'s."""
+
+from typing import Any
+
+import torch.distributed as dist
+
+from rowpane._progress import Progress
+from rowpane._schedule import Position, checked_ranks
+
+
+def _in_group() -> bool:
+    return dist.is_available() and dist.is_initialized()
+
+
+def find_ranks(rank: int | None, world_size: int | None) -> tuple[int, int]:
+    if world_size is None:
+        world_size = dist.get_world_size() if _in_group() else 1
+    if rank is None:
+        if world_size != 1 and not _in_group():
+            raise ValueError(
+                f"world_size is {world_size!r}, but torch.distributed is not initialised: pass rank"
+            )
+        rank = 0 if world_size == 1 else dist.get_rank()
+    return checked_ranks(rank, world_size)
+
+
+class Ranked(Progress):
+    """Follows a process group that starts later. Trainers start theirs after the data is set up,
+    and every rank would otherwise read all of it."""
+
+    _given_ranks: tuple[int | None, int | None]
+
+    def _settle(self) -> None:
+        if None not in self._given_ranks or not _in_group():
+            return
+        before, ranks = self._schedule, find_ranks(*self._given_ranks)
+        if ranks != (before.rank, before.world_size):
+            self._arrange(*ranks)
+            if self._skipping:
+                self._start_at(before.steps(Position(0)) - before.steps(self._next))
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._settle()  # a spawned worker has no process group to ask
+        return dict(vars(self))

@@ -1,0 +1,291 @@
+"""Samplers for any map-style dataset, drawn from the same order as the loader."""
+
+import hashlib
+import os
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sized
+from typing import Any, Generic, Self, TypeVar
+
+import numpy as np
+from torch.utils.data import DistributedSampler, Sampler
+
+from rowpane._budget import Budget, choose_mix
+from rowpane._errors import RowpaneWarning
+from rowpane._progress import Pass, fingerprint_of
+from rowpane._protocol import Indices
+from rowpane._schedule import Position, Schedule, Shuffle, checked_sizes, whole_number
+from rowpane.torch._keys import key_codes
+from rowpane.torch._ranks import Ranked, find_ranks
+
+_CHUNK = 4096
+Item = TypeVar("Item")
+
+
+class _Sampler(Ranked, Generic[Item]):
+    """Runs one lane a rank. As with torch's samplers, only `set_epoch` moves the epoch."""
+
+    def __init__(
+        self,
+        sizes: Indices,
+        shuffle: Shuffle,
+        seed: int,
+        drop_last: bool,
+        rank: int | None,
+        world_size: int | None,
+    ) -> None:
+        Ranked.__init__(self, seed)
+        self._sizes, self._shuffle, self.drop_last = sizes, shuffle, bool(drop_last)
+        self._given_ranks = rank, world_size
+        self._asked_epoch: int | None = None
+        self._on_pass: Callable[[Pass], None] | None = None
+        self._arrange(*find_ranks(rank, world_size))
+        if len(self) == 0 < sizes.sum():
+            message = f"drop_last leaves nothing, as {self.world_size} ranks share {sizes.sum()}"
+            warnings.warn(message, RowpaneWarning, stacklevel=3)
+
+    def _choose_mix(self, world_size: int) -> int:
+        return 1
+
+    def _arrange(self, rank: int, world_size: int) -> None:
+        mix = self._choose_mix(world_size)
+        self._schedule = Schedule(
+            self._sizes, self._shuffle, 1, self.drop_last, rank, world_size, world_size, mix
+        )
+
+    @property
+    def rank(self) -> int:
+        self._settle()
+        return self._schedule.rank
+
+    @property
+    def world_size(self) -> int:
+        self._settle()
+        return self._schedule.world_size
+
+    @property
+    def shuffle(self) -> bool:
+        return self._shuffle != "off"
+
+    @property
+    def seed(self) -> int:
+        return self._next.seed
+
+    def set_epoch(self, epoch: int) -> None:
+        super().set_epoch(epoch)
+        self._asked_epoch = self._next.epoch
+
+    def set_start(self, n: int) -> None:
+        """Skips this rank's first `n` items, in the next pass only. `len` stays the epoch's."""
+        self._start_at(n)
+
+    def state_dict(self, items: int | None = None) -> dict[str, Any]:
+        """The position after what was handed out, as small JSON data. All ranks have the same.
+
+        Args:
+            items: how many items of the latest pass were used. DataLoader workers draw ahead.
+        """
+        if items is None:
+            return super().state_dict()
+        self._settle()
+        current = self._latest or self._begin()
+        return self._encode(current.position(min(whole_number("items", items), current.steps)))
+
+    def __iter__(self) -> Iterator[Item]:
+        self._settle()
+        self._latest = None
+        return _Items(self)
+
+    def _open(self) -> Iterator[Item]:
+        current = self._begin()
+        self._claim(current)
+        if self._on_pass is not None:
+            self._on_pass(current)
+        return self._items(current)
+
+    def _items(self, current: Pass) -> Iterator[Item]:
+        raise NotImplementedError
+
+    def _numbers(self, current: Pass) -> Iterator[int]:
+        positions = current.schedule.lane_positions(current.start)
+        order = current.schedule.order(current.start)
+        for first in positions[::_CHUNK]:
+            for number in order.read(first, min(first + _CHUNK, positions.stop)).tolist():
+                current.done += 1
+                yield number
+
+
+class _Items(Iterator[Item]):
+    """A pass. It starts at the first `next`: a DataLoader makes iterators that it never uses."""
+
+    def __init__(self, sampler: _Sampler[Item]) -> None:
+        self._sampler = sampler
+        self._items: Iterator[Item] | None = None
+
+    def __next__(self) -> Item:
+        if self._items is None:
+            self._items = self._sampler._open()
+        return next(self._items)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Only there so that StatefulDataLoader calls `load_state_dict`."""
+        return {"resumes": True}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """StatefulDataLoader loads a state late, after the user's `set_epoch`, and throws this
+        pass away if it was over. The next one must then be whole, and of the epoch asked for."""
+        sampler = self._sampler
+        over = sampler._begin().steps == 0
+        self._items = sampler._open()
+        if over and sampler._asked_epoch is not None:
+            sampler.set_epoch(sampler._asked_epoch)
+
+
+class _IndexSampler(_Sampler[int], DistributedSampler[int]):  # type: ignore[override]
+    """A `DistributedSampler`, so that Lightning does not split it among the ranks again."""
+
+    @property
+    def num_replicas(self) -> int:  # type: ignore[override]
+        return self.world_size
+
+    @property
+    def num_samples(self) -> int:  # type: ignore[override]
+        return len(self)
+
+    @property
+    def total_size(self) -> int:  # type: ignore[override]
+        return len(self) * self.world_size
+
+    def _items(self, current: Pass) -> Iterator[int]:
+        return self._numbers(current)
+
+
+def groups_of(source: Any) -> Any:
+    """The group sizes that a dataset gives, or None."""
+    if hasattr(source, "group_sizes"):
+        return source.group_sizes
+    if hasattr(source, "batch_files_info"):
+        return [file["samples"] for file in source.batch_files_info]
+    return None
+
+
+class GroupedSampler(_IndexSampler):
+    """Shuffles groups, and the samples within them, so that each file is opened about once.
+
+    Args:
+        source: a source, a `GroupIndex`, a list of group sizes, or an object with
+            `batch_files_info`. A dataset without groups is shuffled uniformly.
+        num_replicas: the number of ranks, also accepted as `world_size`. It and `rank` default to
+            those of `torch.distributed`.
+        mix: how many groups are shuffled together. None chooses as `Loader` does.
+        drop_last: even the ranks by leaving samples out, not by repeating some.
+    """
+
+    def __init__(
+        self,
+        source: Any,
+        num_replicas: int | None = None,
+        rank: int | None = None,
+        shuffle: bool = True,
+        seed: int = 0,
+        *,
+        world_size: int | None = None,
+        mix: int | None = 1,
+        drop_last: bool = False,
+    ) -> None:
+        if None not in (num_replicas, world_size) and num_replicas != world_size:
+            raise ValueError(f"num_replicas is {num_replicas}, but world_size is {world_size}")
+        listed = isinstance(source, list | tuple | range | np.ndarray)
+        sizes = source if listed else groups_of(source)
+        kind: Shuffle = "groups"
+        if sizes is None:
+            if isinstance(source, str) or not isinstance(source, Sized):
+                raise TypeError(f"expected a dataset or group sizes, not {type(source).__name__}")
+            sizes, kind = [len(source)], "samples"
+        self.dataset = source
+        self._mix = None if mix is None else whole_number("mix", mix, 1)
+        world_size = num_replicas if world_size is None else world_size
+        kind = kind if shuffle else "off"
+        super().__init__(checked_sizes(sizes), kind, seed, drop_last, rank, world_size)
+
+    def _choose_mix(self, world_size: int) -> int:
+        if self._shuffle != "groups":
+            return 1
+        return choose_mix(Budget.of(self.dataset, self._sizes, world_size, 1), self._mix)
+
+    def _identity(self) -> str:
+        return fingerprint_of(self.dataset)
+
+
+class RangedSampler(_IndexSampler):
+    """Gives each rank one contiguous range of `0..num_samples`, in order.
+
+    After a resume on another world size, the ranks share what is unread in the same way.
+    """
+
+    def __init__(
+        self,
+        num_samples: int,
+        rank: int | None = None,
+        world_size: int | None = None,
+        *,
+        drop_last: bool = False,
+    ) -> None:
+        sizes = checked_sizes([whole_number("num_samples", num_samples)])
+        super().__init__(sizes, "off", 0, drop_last, rank, world_size)
+
+
+class KeyBatchSampler(_Sampler[list[int]], Sampler[list[int]]):
+    """Batches whose samples share a key, such as an image shape. Its items are whole batches.
+
+    Args:
+        keys: each sample's key, or a dataset with `key_of(i)`.
+        drop_last: give full batches only and repeat nothing. Otherwise a key's last batch may be
+            short, and a rank that would fall short repeats a batch.
+        policy_id: names the rule behind `key_of`. With it, the keys are kept in `cache_dir`; give
+            another when the rule changes.
+    """
+
+    def __init__(
+        self,
+        keys: Any,
+        batch_size: int,
+        rank: int | None = None,
+        world_size: int | None = None,
+        shuffle: bool = False,
+        seed: int = 0,
+        drop_last: bool = True,
+        *,
+        policy_id: str | int | None = None,
+        cache_dir: str | os.PathLike[str] | None = None,
+    ) -> None:
+        self.batch_size = whole_number("batch_size", batch_size, 1)
+        codes = key_codes(keys, policy_id, cache_dir)
+        self._digest = hashlib.sha256(codes.astype("<i8").tobytes()).hexdigest()
+        self._by_key, self._counts = np.argsort(codes, kind="stable"), np.bincount(codes)
+        batches = self._counts // batch_size if drop_last else -(-self._counts // batch_size)
+        if len(codes) and not batches.any():
+            message = f"there are no batches: no key has {batch_size} samples, and drop_last is on"
+            warnings.warn(message, RowpaneWarning, stacklevel=2)
+        # Batch b holds the places `starts[b]:stops[b]` of the samples sorted by key.
+        key_ends = self._counts.cumsum()
+        within = np.arange(batches.sum()) - np.repeat(batches.cumsum() - batches, batches)
+        self._starts = np.repeat(key_ends - self._counts, batches) + within * batch_size
+        self._stops = np.minimum(self._starts + batch_size, np.repeat(key_ends, batches))
+        sizes = checked_sizes([len(self._starts)])
+        super().__init__(sizes, "samples" if shuffle else "off", seed, drop_last, rank, world_size)
+
+    @property
+    def sampler(self) -> Self:
+        """Itself: trainers call `batch_sampler.sampler.set_epoch`."""
+        return self
+
+    def _identity(self) -> str:
+        return f"{self._digest} {self.batch_size} {self.drop_last}"
+
+    def _items(self, current: Pass) -> Iterator[list[int]]:
+        inside: Shuffle = tuple(range(len(self._counts))) if self.shuffle else "off"
+        schedule = Schedule(self._counts, inside, 1, False, 0, 1, 1)
+        order = schedule.order(Position(current.start.seed, current.start.epoch))
+        samples = self._by_key[order.read(0, len(self._by_key))]
+        for batch in self._numbers(current):
+            yield samples[self._starts[batch] : self._stops[batch]].tolist()
