@@ -1,10 +1,10 @@
 //! Collects ids in scan order, in the smallest form that holds them all.
 
+use super::fill::table_of;
 use super::id::Kind;
 use super::keys::{TextList, Words};
 use super::memory::{freeze, reserve};
 use super::runs::RunList;
-use super::table::Table;
 use super::{GroupIndex, Groups, Id, Layout, Place, Sink};
 use crate::{Error, Result, Watch};
 
@@ -57,12 +57,12 @@ impl Builder {
             }
             Store::Words(words) => {
                 let words = Words(freeze(words));
-                let (table, repeats) = Table::build(&words, threads, watch)?;
+                let (table, repeats) = table_of(&words, threads, watch)?;
                 (Layout::Words(words, table), repeats)
             }
             Store::Texts(texts) => {
                 let texts = texts.freeze();
-                let (table, repeats) = Table::build(&texts, threads, watch)?;
+                let (table, repeats) = table_of(&texts, threads, watch)?;
                 (Layout::Texts(texts, table), repeats)
             }
         };

@@ -5,6 +5,7 @@
 
 mod build;
 mod file;
+mod fill;
 mod groups;
 mod id;
 mod keys;

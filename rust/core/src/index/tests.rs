@@ -105,7 +105,7 @@ fn several_waves_give_the_same_answers_on_any_number_of_threads() {
 #[test]
 fn tables_of_every_size_around_a_block_hold_their_ids() {
     for len in (0..40)
-        .chain([1, 2, 3].into_iter().flat_map(|n| n * table::BLOCK - 1..n * table::BLOCK + 2))
+        .chain([1, 2, 4].into_iter().flat_map(|n| n * table::BLOCK - 1..n * table::BLOCK + 2))
     {
         let ids: Vec<i128> = (0..len as i128).map(|at| 3 * at).collect();
         check(build(&ids.iter().map(|&id| Id::Int(id)).collect::<Vec<_>>(), 7, 2), &ids, 7);
@@ -114,8 +114,8 @@ fn tables_of_every_size_around_a_block_hold_their_ids() {
 
 #[test]
 fn a_cancelled_build_stops() {
-    let mut builder = builder(100_000, 1000);
-    builder.push_ints(&(0..100_000).map(|at| 2 * at).collect::<Vec<_>>()).unwrap();
+    let mut builder = builder(200_000, 1000);
+    builder.push_ints(&(0..200_000).map(|at| 2 * at).collect::<Vec<_>>()).unwrap();
     let watch = Watch::default();
     watch.cancel();
     assert!(matches!(builder.finish(None, &watch), Err(Error::Cancelled)));
