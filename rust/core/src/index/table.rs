@@ -22,8 +22,8 @@ const ORDINALS: usize = 16;
 pub const MOST_PROBES: usize = 256;
 /// Ids that one thread looks up in one go.
 pub const BLOCK: usize = 1 << 14;
-/// Lookups whose cache misses overlap.
-const BATCH: usize = 64;
+/// Enough lookups to cover a cache miss.
+const LAG: usize = 16;
 
 pub struct Table {
     pub buckets: Buffer,
@@ -100,32 +100,45 @@ impl Table {
     }
 
     /// Fills `found` with the ordinals of `wanted`'s keys from `first` on.
+    ///
+    /// A lookup goes through four stages, `LAG` lookups apart, and each starts loading what the
+    /// next one reads.
     pub fn find_many<K: Keys>(&self, keys: &K, wanted: &K, first: usize, found: &mut [u32]) {
-        let buckets = self.buckets();
-        let mut hashes = [0; BATCH];
-        for (first, found) in (first..).step_by(hashes.len()).zip(found.chunks_mut(hashes.len())) {
-            let wanted = |slot: usize| wanted.get((first + slot) as u32);
-            let hashes = &mut hashes[..found.len()];
-            for (slot, hash) in hashes.iter_mut().enumerate() {
-                *hash = wanted(slot).map_or(0, |key| K::hash(key, self.seed));
-                prefetch(&raw const buckets[scale(*hash, buckets.len())]);
+        const RING: usize = 4 * LAG;
+        let (buckets, len) = (self.buckets(), found.len());
+        let wanted = |slot: usize| wanted.get((first + slot) as u32);
+        let mut hashes = [0; RING];
+        for step in 0..len + 3 * LAG {
+            let stage =
+                |number: usize| Some(step.wrapping_sub(number * LAG)).filter(|&at| at < len);
+            if let Some(slot) = stage(0) {
+                hashes[slot % RING] = wanted(slot).map_or(0, |key| K::hash(key, self.seed));
+                prefetch(&buckets[scale(hashes[slot % RING], buckets.len())]);
             }
-            for (&hash, guess) in hashes.iter().zip(&mut *found) {
+            if let Some(slot) = stage(1) {
+                let hash = hashes[slot % RING];
                 let home = &buckets[scale(hash, buckets.len())];
-                *guess = candidates(home, hash as u8).next().unwrap_or(ABSENT);
-                if *guess == ABSENT {
-                    prefetch(std::ptr::from_ref(home).wrapping_add(1));
-                } else {
-                    keys.prefetch(*guess);
+                found[slot] = candidates(home, hash as u8).next().unwrap_or(ABSENT);
+                match found[slot] {
+                    ABSENT => prefetch(std::ptr::from_ref(home).wrapping_add(1)),
+                    guess => keys.prefetch(guess),
                 }
             }
-            found.iter().for_each(|&guess| keys.prefetch_more(guess));
-            for (slot, guess) in found.iter_mut().enumerate() {
-                if let Some(key) = wanted(slot)
-                    && !keys.holds(*guess, key)
-                {
-                    *guess = self.search(keys, key, hashes[slot]);
+            if let Some(slot) = stage(2) {
+                if found[slot] == ABSENT {
+                    let hash = hashes[slot % RING];
+                    let next = buckets.get(scale(hash, buckets.len()) + 1);
+                    let guess = next.and_then(|next| candidates(next, hash as u8).next());
+                    guess.into_iter().for_each(|guess| keys.prefetch(guess));
+                } else {
+                    keys.prefetch_more(found[slot]);
                 }
+            }
+            if let Some(slot) = stage(3)
+                && let Some(key) = wanted(slot)
+                && !keys.holds(found[slot], key)
+            {
+                found[slot] = self.search(keys, key, hashes[slot % RING]);
             }
         }
     }
