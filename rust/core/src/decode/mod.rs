@@ -1,0 +1,222 @@
+//! Column chunks, or slices of them, into Arrow arrays. Damage comes out as an error with a name.
+
+mod pages;
+mod restart;
+
+use std::collections::HashMap;
+use std::fmt::Display;
+use std::ops::Range;
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, Mutex};
+
+use arrow_array::{Array, ArrayRef};
+use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, RowSelection, RowSelector};
+use parquet::errors::ParquetError;
+
+pub use restart::Restarts;
+
+use self::pages::{AsRowGroups, Splice};
+use crate::catalog::{self, ColumnChunk, Leaf, ParquetFile};
+use crate::error::catch_panic;
+use crate::process::{PerProcess, lock};
+use crate::{Error, Result, nested};
+
+/// Eight float columns of this many rows stay in the L2 cache while they are interleaved.
+pub const BATCH_ROWS: u64 = 8192;
+/// Batches of lists, text and bytes shrink to about this many bytes a column.
+const BATCH_BYTES: u64 = 512 << 10;
+/// A local column is read in pieces of this size.
+pub const READ_STEP: u64 = 1 << 20;
+/// pyarrow, Spark and arrow-rs close a page at this many rows.
+const USUAL_PAGE_ROWS: u64 = 20_000;
+/// Up to here, a remote chunk is skipped through rather than streamed once more to map its pages.
+const REMOTE_SKIP_ROWS: u64 = 1 << 17;
+/// Maps are dropped and made again past this many pages (16 MiB).
+const MOST_MAPPED_PAGES: usize = 1 << 19;
+
+#[derive(Default)]
+struct Maps {
+    by_chunk: HashMap<usize, Arc<Restarts>>,
+    pages: usize,
+}
+
+/// What the reads of one table share.
+#[derive(Default)]
+pub struct Decoder {
+    pub bytes_read: Arc<AtomicU64>,
+    maps: PerProcess<Mutex<Maps>>,
+}
+
+/// One column chunk of one file.
+#[derive(Clone, Copy)]
+pub struct Stored<'a> {
+    pub decoder: &'a Decoder,
+    pub file: &'a ParquetFile,
+    pub row_group: usize,
+    pub slot: usize,
+}
+
+impl<'a> Stored<'a> {
+    pub fn leaf(&self) -> &'a Leaf {
+        self.file.leaf(self.slot)
+    }
+
+    pub fn chunk(&self) -> &'a ColumnChunk {
+        &self.file.row_groups[self.row_group].chunks[self.slot]
+    }
+
+    pub fn rows(&self) -> u64 {
+        self.file.row_groups[self.row_group].rows
+    }
+
+    /// About how large the whole chunk is once decoded.
+    pub fn decoded_bytes(&self) -> u64 {
+        let offsets = 4 * self.rows() * self.leaf().lists.len() as u64;
+        offsets
+            + match self.leaf().scalar.as_ref().ok().and_then(|scalar| scalar.fixed()) {
+                Some(dtype) => self.chunk().levels * dtype.size() as u64,
+                None => self.chunk().levels * 4 + self.chunk().unpacked_bytes,
+            }
+    }
+
+    pub fn restarts(&self, count_elements: bool) -> Result<Arc<Restarts>> {
+        // A chunk never moves while its decoder lives, so its address names it.
+        let (key, maps) = (std::ptr::from_ref(self.chunk()) as usize, self.decoder.maps.get());
+        let known = lock(maps).by_chunk.get(&key).cloned();
+        if let Some(known) = known.filter(|known| known.elements.is_some() || !count_elements) {
+            return Ok(known);
+        }
+        let found = Arc::new(Restarts::find(self, count_elements)?);
+        let mut maps = lock(maps);
+        if maps.pages > MOST_MAPPED_PAGES {
+            *maps = Maps::default();
+        }
+        maps.pages += found.pages.len() + 4;
+        maps.by_chunk.insert(key, found.clone());
+        Ok(found)
+    }
+
+    pub fn damaged(&self, why: impl Display) -> Error {
+        let (name, group) = (&self.leaf().name, self.row_group);
+        catalog::damaged(
+            &self.file.object,
+            format_args!("column '{name}' of row group {group}: {why}"),
+        )
+    }
+
+    /// Runs the `parquet` crate, which reports damage by errors and by panics.
+    fn guard<T>(
+        &self,
+        splice: &Splice,
+        work: impl FnOnce() -> Result<T, ParquetError>,
+    ) -> Result<T> {
+        let outcome = catch_panic(|| work().map_err(|error| Error::Internal(error.to_string())));
+        outcome.map_err(|error| match (splice.failure(), error) {
+            (Some(own), _) => own,
+            (None, Error::Internal(why)) => self.damaged(why),
+            (None, other) => other,
+        })
+    }
+
+    /// The bytes that hold `rows`, and how many rows of them come first.
+    fn splice(&self, rows: &Range<u64>) -> Result<(Splice, u64)> {
+        let chunk = self.chunk();
+        let is_remote = self.file.object.backend.is_remote();
+        let is_near = is_remote && chunk.offset_index.is_none() && rows.start < REMOTE_SKIP_ROWS;
+        if rows.start == 0 || is_near {
+            let share =
+                (rows.end + USUAL_PAGE_ROWS.min(self.rows() / 4)) as f64 / self.rows() as f64;
+            let guess = chunk.data_start
+                + ((chunk.bytes.end - chunk.data_start) as f64 * share).ceil() as u64;
+            let splice =
+                Splice::new(self, 0..0, chunk.bytes.clone(), guess.min(chunk.bytes.end), READ_STEP);
+            return Ok((splice, rows.start));
+        }
+        let pages = &self.restarts(false)?.pages;
+        let from = pages[pages.partition_point(|page| page.row <= rows.start) - 1];
+        let beyond = pages[pages.partition_point(|page| page.row < rows.end)..].iter();
+        let end = beyond
+            .filter(|page| !page.has_fragment || page.row > rows.end)
+            .map(|page| page.offset)
+            .next();
+        let end = end.unwrap_or(chunk.bytes.end);
+        let dictionary =
+            if from.needs_dictionary { chunk.bytes.start..pages[0].offset } else { 0..0 };
+        let splice = Splice::new(self, dictionary, from.offset..end, end, READ_STEP);
+        Ok((splice, rows.start - from.row + u64::from(from.has_fragment)))
+    }
+}
+
+/// Hands out some rows of a column chunk, batch by batch.
+pub struct LeafReader<'a> {
+    stored: Stored<'a>,
+    splice: Splice,
+    reader: ParquetRecordBatchReader,
+    batch_rows: u64,
+    left: u64,
+}
+
+impl<'a> LeafReader<'a> {
+    /// The rows in each batch of a joint read of `chunks`, but the last.
+    pub fn batch_rows(chunks: &[Stored<'_>]) -> u64 {
+        let rows = |stored: &Stored<'_>| {
+            BATCH_BYTES / (stored.decoded_bytes() / stored.rows().max(1)).max(1)
+        };
+        chunks.iter().map(rows).min().unwrap_or(BATCH_ROWS).clamp(1, BATCH_ROWS)
+    }
+
+    /// Readers of the same `rows` of chunks of one row group, whose batches line up.
+    pub fn open_all(chunks: &[Stored<'a>], rows: Range<u64>) -> Result<Vec<Self>> {
+        let splices =
+            chunks.iter().map(|stored| stored.splice(&rows)).collect::<Result<Vec<_>>>()?;
+        if let Some(object) = chunks
+            .first()
+            .map(|stored| &stored.file.object)
+            .filter(|object| object.backend.is_remote())
+        {
+            let wanted = splices
+                .iter()
+                .flat_map(|(splice, _)| splice.expected().map(move |range| (splice, range)));
+            let (owners, ranges): (Vec<_>, Vec<_>) = wanted.unzip();
+            for ((owner, range), bytes) in
+                owners.iter().zip(&ranges).zip(object.read_ranges(&ranges)?)
+            {
+                owner.supply(range.start, bytes);
+            }
+        }
+        let (batch_rows, left) = (Self::batch_rows(chunks), rows.end - rows.start);
+        let open = |(&stored, (splice, skip)): (&Stored<'a>, (Splice, u64))| {
+            let levels =
+                stored.leaf().levels.as_ref().ok_or_else(|| stored.damaged("it cannot be read"))?;
+            let selection =
+                vec![RowSelector::skip(skip as usize), RowSelector::select(left as usize)];
+            let selection = (skip > 0).then(|| RowSelection::from(selection));
+            let reader = stored.guard(&splice, || {
+                let (groups, batch) =
+                    (AsRowGroups(&splice, &stored), batch_rows.min(left) as usize);
+                ParquetRecordBatchReader::try_new_with_row_groups(
+                    levels,
+                    &groups,
+                    batch.max(1),
+                    selection,
+                )
+            })?;
+            Ok(Self { stored, splice, reader, batch_rows, left })
+        };
+        chunks.iter().zip(splices).map(open).collect()
+    }
+
+    /// The next batch: lists of the file's own value type, without the structs around them.
+    #[allow(clippy::should_implement_trait)]
+    pub fn next(&mut self) -> Result<ArrayRef> {
+        let wanted = self.batch_rows.min(self.left) as usize;
+        let batch = self.stored.guard(&self.splice, || Ok(self.reader.next().transpose()?))?;
+        let array =
+            batch.map(|batch| batch.column(0).clone()).filter(|array| array.len() >= wanted);
+        let array = array
+            .ok_or_else(|| self.stored.damaged("it holds fewer rows than the footer claims"))?;
+        self.left -= wanted as u64;
+        let plain = nested::map_leaf(&array, &|leaf| Ok(leaf.clone()));
+        Ok(plain.map_err(|misfit| self.stored.damaged(misfit.why))?.slice(0, wanted))
+    }
+}

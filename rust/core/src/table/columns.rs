@@ -1,0 +1,254 @@
+//! One schema for all files: columns are matched by name, and types are widened where that is safe.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, ArrayRef, Int64Array};
+use indexmap::IndexSet;
+
+use super::convert::convert;
+use super::{Column, FILE_COLUMN, ROW_COLUMN, path_keys};
+use crate::catalog::{Leaf, ParquetFile};
+use crate::dtype::{DType, Scalar, Unit};
+use crate::{Error, Result};
+
+/// A column to read.
+#[derive(Clone, Debug, Default)]
+pub struct Request {
+    pub name: String,
+    /// A file that lacks the column counts as holding nulls.
+    pub may_be_absent: bool,
+    /// Text is read as ISO 8601.
+    pub is_time: bool,
+    /// The type to read it as, to match another table.
+    pub read_as: Option<Scalar>,
+}
+
+impl Request {
+    pub fn named(name: impl Into<String>) -> Self {
+        Self { name: name.into(), ..Self::default() }
+    }
+}
+
+/// Where one file's values of one column come from.
+#[derive(Clone)]
+pub enum Origin {
+    /// A slot among the file's kept leaves, and what its values mean.
+    Stored(usize, Scalar),
+    /// An array of one row.
+    Constant(ArrayRef),
+    RowNumber,
+    Nulls,
+}
+
+/// The names of all columns: the stored ones, and the path keys below the user's folder.
+pub fn all_names(files: &[ParquetFile]) -> IndexSet<String> {
+    let mut schemas: Vec<_> = files.iter().map(|file| &file.schema).collect();
+    schemas.dedup_by(|a, b| Arc::ptr_eq(a, b));
+    let stored =
+        schemas.into_iter().flat_map(|schema| &schema.leaves).map(|leaf| leaf.name.clone());
+    let keys =
+        files.iter().flat_map(|file| path_keys::in_path(&file.object.name[file.object.root_len..]));
+    stored.chain(keys.map(|(key, _)| key)).collect()
+}
+
+fn no_such_column(name: &str, files: &[ParquetFile]) -> Error {
+    let names = all_names(files);
+    let likeness = |other: &String| {
+        let is_member = other.strip_prefix(name).is_some_and(|rest| rest.starts_with('.'));
+        if is_member {
+            1.0
+        } else {
+            strsim::jaro_winkler(&name.to_lowercase(), &other.to_lowercase())
+        }
+    };
+    let mut near: Vec<_> = names.iter().filter(|other| likeness(other) > 0.8).collect();
+    near.sort_by(|a, b| likeness(b).total_cmp(&likeness(a)));
+    let quoted = |names: &mut dyn Iterator<Item = &String>| {
+        names.map(|name| format!("'{name}'")).collect::<Vec<_>>().join(", ")
+    };
+    let hint = match near.is_empty() {
+        true => format!(
+            "The columns are {}{}",
+            quoted(&mut names.iter().take(30)),
+            if names.len() > 30 { ", ..." } else { "" }
+        ),
+        false => format!("Did you mean {}?", quoted(&mut near.into_iter().take(3))),
+    };
+    Error::Data(format!("{} has no column '{name}'. {hint}", files[0].object.name))
+}
+
+/// The type that holds both without loss. int64 beside floats is checked value by value, later.
+fn widen(a: Scalar, b: Scalar) -> Option<Scalar> {
+    match (a, b) {
+        _ if a == b => Some(a),
+        (Scalar::Null, other) | (other, Scalar::Null) => Some(other),
+        (Scalar::Fixed(a), Scalar::Fixed(b)) if a != DType::Bool && b != DType::Bool => a
+            .promote(b)
+            .filter(|both| both.is_float() == (a.is_float() || b.is_float()))
+            .map(Scalar::Fixed),
+        _ => None,
+    }
+}
+
+fn describe(leaf: &Leaf, scalar: Scalar) -> String {
+    let zone = leaf
+        .zoned
+        .map_or("", |zoned| if zoned { " with a time zone" } else { " without a time zone" });
+    let list = |width: &Option<usize>| {
+        width.map_or("a list of ".into(), |width| format!("a list of {width} "))
+    };
+    format!("{}{scalar}{zone}", leaf.lists.iter().map(list).collect::<String>())
+}
+
+/// A file's stored column.
+#[derive(Clone, Copy)]
+struct Typed<'a> {
+    file: &'a ParquetFile,
+    slot: usize,
+    scalar: Scalar,
+}
+
+impl Typed<'_> {
+    /// Writers guess the type of a column that is all null, so that type counts for nothing.
+    fn is_all_null(&self) -> bool {
+        let is_flat = self.file.leaf(self.slot).lists.is_empty();
+        let mut groups = self.file.row_groups.iter().filter(|group| group.rows > 0);
+        (is_flat && self.scalar == Scalar::Null)
+            || groups.all(|group| is_flat && group.chunks[self.slot].nulls == Some(group.rows))
+    }
+
+    fn agrees_with(&self, other: &Self) -> bool {
+        let (a, b) = (self.file.leaf(self.slot), other.file.leaf(other.slot));
+        let same_if_known =
+            |a: Option<usize>, b: Option<usize>| a.zip(b).is_none_or(|(a, b)| a == b);
+        widen(self.scalar, other.scalar).is_some()
+            && a.zoned.zip(b.zoned).is_none_or(|(a, b)| a == b)
+            && a.lists.len() == b.lists.len()
+            && a.lists.iter().zip(&b.lists).all(|(&a, &b)| same_if_known(a, b))
+    }
+}
+
+fn find_stored<'a>(name: &str, files: &'a [ParquetFile]) -> Result<Vec<Option<Typed<'a>>>> {
+    let mut by_schema = HashMap::new();
+    let find = |file: &'a ParquetFile| {
+        let refuse =
+            |why: String| Error::Data(format!("column '{name}' of {} {why}", file.object.name));
+        let leaf = match by_schema
+            .entry(Arc::as_ptr(&file.schema))
+            .or_insert_with(|| file.schema.find(name))[..]
+        {
+            [] => return Ok(None),
+            [leaf] => leaf,
+            _ => return Err(refuse("occurs more than once; rename one of them".into())),
+        };
+        let scalar = file.schema.leaves[leaf].scalar.clone();
+        let scalar = scalar.map_err(|kind| {
+            refuse(format!(
+                "has the type {kind}, which rowpane cannot read; name the other columns"
+            ))
+        })?;
+        Ok(Some(Typed { file, slot: file.kept.partition_point(|&kept| kept < leaf), scalar }))
+    };
+    files.iter().map(find).collect()
+}
+
+/// The type of the stored columns together, if any file stores it.
+fn unify(name: &str, stored: &[Option<Typed<'_>>]) -> Result<Option<Column>> {
+    let mut kinds: Vec<Typed<'_>> = Vec::new();
+    for typed in stored.iter().flatten().filter(|typed| !typed.is_all_null()) {
+        let words = |typed: &Typed<'_>| describe(typed.file.leaf(typed.slot), typed.scalar);
+        if let Some(other) = kinds.iter().find(|other| !other.agrees_with(typed)) {
+            return Err(Error::Data(format!(
+                "column '{name}' is {} in {} but {} in {}. Rewrite one of them, or leave it out",
+                words(other),
+                other.file.object.name,
+                words(typed),
+                typed.file.object.name
+            )));
+        }
+        if !kinds.iter().any(|other| {
+            Arc::ptr_eq(&other.file.schema, &typed.file.schema) || words(other) == words(typed)
+        }) {
+            kinds.push(*typed);
+        }
+    }
+    if kinds.is_empty() {
+        kinds.extend(stored.iter().flatten().min_by_key(|typed| typed.scalar == Scalar::Null));
+    }
+    let Some(first) = kinds.first() else { return Ok(None) };
+    let scalar =
+        kinds.iter().fold(Scalar::Null, |all, typed| widen(all, typed.scalar).unwrap_or(all));
+    let depth = first.file.leaf(first.slot).lists.len();
+    let width =
+        |level: usize| kinds.iter().find_map(|typed| typed.file.leaf(typed.slot).lists[level]);
+    Ok(Some(Column { name: name.into(), scalar, lists: (0..depth).map(width).collect() }))
+}
+
+/// The column, and its origin in each file.
+pub fn resolve(request: &Request, files: &[ParquetFile]) -> Result<(Column, Vec<Origin>)> {
+    let name = request.name.as_str();
+    let flat = |scalar| Column { name: name.into(), scalar, lists: Vec::new() };
+    let stored = find_stored(name, files)?;
+    let key_of = |(file, stored): (&ParquetFile, &Option<_>)| {
+        stored.is_none().then(|| path_keys::value(&file.object, name)).flatten()
+    };
+    let keys: Vec<_> = files.iter().zip(&stored).map(key_of).collect();
+    let mut column = match unify(name, &stored)? {
+        Some(column) => column,
+        None if keys.iter().any(Option::is_some) => {
+            let present = keys.iter().flatten().filter(|key| key.is_valid(0));
+            let texts: Vec<_> = present.map(|key| key.as_string::<i32>().value(0)).collect();
+            flat(path_keys::infer(&texts))
+        }
+        None if name == ROW_COLUMN => {
+            return Ok((flat(Scalar::Fixed(DType::INT64)), vec![Origin::RowNumber; files.len()]));
+        }
+        None if name == FILE_COLUMN => {
+            let number = |file| Origin::Constant(Arc::new(Int64Array::from(vec![file as i64])));
+            return Ok((flat(Scalar::Fixed(DType::INT64)), (0..files.len()).map(number).collect()));
+        }
+        None => return Err(no_such_column(name, files)),
+    };
+    let found = column.scalar;
+    column.scalar = match (request.read_as, found) {
+        (Some(wanted), _) => wanted,
+        (None, Scalar::Text) if request.is_time => Scalar::Fixed(DType::Datetime(Unit::Micro)),
+        (None, Scalar::Null) => Scalar::Fixed(DType::FLOAT64),
+        (None, _) => found,
+    };
+    let is_path_key = stored.iter().all(Option::is_none);
+    let is_iso =
+        found == Scalar::Text && matches!(column.scalar, Scalar::Fixed(DType::Datetime(_)));
+    let both_numbers =
+        found.fixed().zip(column.scalar.fixed()).is_some_and(|(a, b)| a.promote(b).is_some());
+    if !(is_path_key || is_iso || both_numbers || found == Scalar::Null || found == column.scalar) {
+        return Err(Error::Data(format!(
+            "column '{name}' of {} is {found}, where {} is needed",
+            files[0].object.name, column.scalar
+        )));
+    }
+    let origin = |(number, file): (usize, &ParquetFile)| match (&stored[number], &keys[number]) {
+        (Some(typed), _) if typed.is_all_null() => Ok(Origin::Nulls),
+        (Some(typed), _) => Ok(Origin::Stored(typed.slot, typed.scalar)),
+        (None, Some(key)) if column.lists.is_empty() => {
+            convert(key, Scalar::Text, column.scalar).map(Origin::Constant).map_err(|misfit| {
+                Error::Data(format!("the path key '{name}' of {} {}", file.object.name, misfit.why))
+            })
+        }
+        _ if request.may_be_absent || file.rows() == 0 => Ok(Origin::Nulls),
+        _ => {
+            let holder =
+                (0..files.len()).find(|&other| stored[other].is_some() || keys[other].is_some());
+            Err(Error::Data(format!(
+                "column '{name}' is in {} but not in {}. Leave that file out or, for a field, let \
+                 it count as null with nulls=\"mask\" or \"skip\"",
+                files[holder.unwrap_or(0)].object.name,
+                file.object.name
+            )))
+        }
+    };
+    let origins = files.iter().enumerate().map(origin).collect::<Result<_>>()?;
+    Ok((column, origins))
+}

@@ -1,0 +1,203 @@
+//! Opening a table: listing, footers, one schema, and the cut into chunks.
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use rayon::ThreadPool;
+use rayon::prelude::*;
+use serde::Deserialize;
+use xxhash_rust::xxh3::Xxh3;
+
+use super::columns::{self, Origin, Request};
+use super::{Part, Table};
+use crate::decode::Decoder;
+use crate::saved::Saved;
+use crate::storage::{self, Object, StorageOptions};
+use crate::{Error, Result, Watch, catalog, process};
+
+/// Chunks decide groups, and saved loader states count in groups: these three must never change.
+/// The first is just above the largest page that the common writers make, so slicing costs little.
+const CHUNK_ROWS: u64 = 1 << 17;
+const CHUNK_ELEMENTS: u64 = 1 << 22;
+const CHUNK_COLUMN_BYTES: u64 = 16 << 20;
+
+/// Requests in flight that hide the round trip to an object store.
+pub const REMOTE_READERS: usize = 24;
+
+/// Where the data is.
+#[derive(Clone, Default, Deserialize)]
+pub struct Location {
+    pub paths: Vec<String>,
+    #[serde(default)]
+    pub storage_options: StorageOptions,
+    /// Only these of the listed files, so that a worker sees what its parent saw.
+    #[serde(default)]
+    pub only: Option<HashSet<String>>,
+}
+
+impl Location {
+    pub fn list(&self, watch: &Watch) -> Result<Vec<Object>> {
+        let mut objects = storage::list(&self.paths, &self.storage_options, watch)?;
+        if let Some(only) = &self.only {
+            objects.retain(|object| only.contains(&object.name));
+            let listed: HashSet<_> = objects.iter().map(|object| &object.name).collect();
+            if let Some(gone) = only.iter().find(|name| !listed.contains(name)) {
+                return Err(Error::Data(format!(
+                    "{gone} was deleted after it was opened. Open the data again"
+                )));
+            }
+        }
+        Ok(objects)
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Options {
+    /// `None` reads every column.
+    pub columns: Option<Vec<Request>>,
+    /// With `columns: None`, whether a file may lack some.
+    pub may_be_absent: bool,
+    pub explode: Vec<String>,
+    pub threads: Option<usize>,
+    pub cache_dir: Option<PathBuf>,
+}
+
+/// The pool for passes over `objects`: remote reads wait far more than they compute.
+fn reading_pool<'a>(
+    mut objects: impl Iterator<Item = &'a Object>,
+    threads: Option<usize>,
+) -> Result<Arc<ThreadPool>> {
+    let is_remote = objects.any(|object| object.backend.is_remote());
+    process::pool(if is_remote { Some(REMOTE_READERS) } else { threads })
+}
+
+impl Table {
+    pub fn open(objects: Vec<Object>, options: &Options, watch: &Watch) -> Result<Self> {
+        let pool = reading_pool(objects.iter(), options.threads)?;
+        let wanted: Option<HashSet<_>> =
+            options.columns.as_ref().map(|all| all.iter().map(|request| &*request.name).collect());
+        let files = pool.install(|| catalog::read(objects, wanted.as_ref(), watch))?;
+        if files.is_empty() {
+            return Err(Error::Argument("there are no files to open".into()));
+        }
+        let requests = options.columns.clone().unwrap_or_else(|| {
+            let request =
+                |name| Request { may_be_absent: options.may_be_absent, ..Request::named(name) };
+            columns::all_names(&files).into_iter().map(request).collect()
+        });
+        let resolved: Result<Vec<_>> =
+            requests.iter().map(|request| columns::resolve(request, &files)).collect();
+        let (mut columns, origins): (Vec<_>, Vec<_>) = resolved?.into_iter().unzip();
+        let mut exploded = Vec::new();
+        for name in &options.explode {
+            match columns.iter().position(|column| column.name == *name && !column.lists.is_empty())
+            {
+                Some(column) => exploded.push(column),
+                None => {
+                    return Err(Error::Data(format!(
+                        "explode needs a list column, and '{name}' of {} is not one",
+                        files[0].object.name
+                    )));
+                }
+            }
+        }
+        for &column in &exploded {
+            columns[column].lists.remove(0);
+        }
+        let mut table = Self {
+            files,
+            parts: Vec::new(),
+            columns,
+            origins,
+            exploded,
+            chunk_starts: vec![0],
+            decoder: Decoder::default(),
+            original: None,
+        };
+        table.parts = pool.install(|| table.find_parts(options, watch))?;
+        table
+            .chunk_starts
+            .extend(table.parts.iter().flat_map(|part| table.chunk_ends(part)).collect::<Vec<_>>());
+        Ok(table)
+    }
+
+    pub fn reading_pool(&self, threads: Option<usize>) -> Result<Arc<ThreadPool>> {
+        reading_pool(self.files.iter().map(|file| &file.object), threads)
+    }
+
+    fn find_parts(&self, options: &Options, watch: &Watch) -> Result<Vec<Part>> {
+        let (mut parts, mut first_stored) = (Vec::new(), 0);
+        for (file, footer) in self.files.iter().enumerate() {
+            let mut first_in_file = 0;
+            for (row_group, group) in
+                footer.row_groups.iter().enumerate().filter(|(_, group)| group.rows > 0)
+            {
+                let rows = first_stored..first_stored + group.rows;
+                parts.push(Part { file, row_group, rows, first_in_file, first_stored });
+                first_in_file += group.rows;
+                first_stored += group.rows;
+            }
+        }
+        let Some(&driver) = self.exploded.first() else { return Ok(parts) };
+        let count = |part: &Part| {
+            watch.check()?;
+            watch.advance(1);
+            let Some(stored) = self.stored(part, driver) else { return Ok(0) };
+            stored
+                .chunk()
+                .elements
+                .map_or_else(|| Ok(stored.restarts(true)?.elements.unwrap_or(0)), Ok)
+        };
+        watch.begin(parts.len() as u64);
+        let saved =
+            Saved::new(options.cache_dir.as_deref(), "elements", self, &self.columns[driver].name);
+        let counts: Vec<u64> = saved.or_compute(|| parts.par_iter().map(count).collect())?;
+        let mut first = 0;
+        for (part, count) in parts.iter_mut().zip(counts) {
+            part.rows = first..first + count;
+            first += count;
+        }
+        parts.retain(|part| !part.rows.is_empty());
+        Ok(parts)
+    }
+
+    fn chunk_ends(&self, part: &Part) -> impl Iterator<Item = u64> + use<> {
+        let (first, rows) = (part.rows.start, part.rows.end - part.rows.start);
+        let most_rows = if self.exploded.is_empty() { CHUNK_ROWS } else { CHUNK_ELEMENTS };
+        let stored = (0..self.columns.len()).filter_map(|column| self.stored(part, column));
+        let widest = stored.map(|stored| stored.decoded_bytes()).max().unwrap_or(0);
+        let by_rows = if rows > most_rows + most_rows / 4 { rows.div_ceil(most_rows) } else { 1 };
+        let slices = by_rows.max(widest.div_ceil(CHUNK_COLUMN_BYTES)).min(rows);
+        (1..=slices).map(move |slice| {
+            first + (u128::from(rows) * u128::from(slice) / u128::from(slices)) as u64
+        })
+    }
+
+    /// Stands for the data: the same for a copy of the folder, anywhere.
+    pub fn content_hash(&self) -> u128 {
+        let mut hash = Xxh3::new();
+        for (number, file) in self.files.iter().enumerate().filter(|(_, file)| file.rows() > 0) {
+            hash.update(&file.object.size.to_le_bytes());
+            hash.update(&file.footer_hash.to_le_bytes());
+            for origins in &self.origins {
+                if let Origin::Constant(value) = &origins[number] {
+                    let mut key = Vec::new();
+                    crate::keys::encode(value, 0, &mut key);
+                    hash.update(&key);
+                }
+            }
+        }
+        hash.digest128()
+    }
+
+    /// Stands for these very files: it changes when one is moved, touched or rewritten.
+    pub fn identity_hash(&self) -> u128 {
+        let mut hash = Xxh3::new();
+        for file in &self.files {
+            let Object { name, size, version, .. } = &file.object;
+            hash.update(format!("{name}\0{size}\0{version}\0{}\0", file.footer_hash).as_bytes());
+        }
+        hash.digest128()
+    }
+}
