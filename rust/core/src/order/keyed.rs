@@ -59,8 +59,13 @@ impl Permutation {
     pub fn new(key: Key, len: u64) -> Self {
         let column_bits = (u64::BITS - len.saturating_sub(1).leading_zeros()) / 2;
         // Narrow halves take in few bits a round, and need more rounds to look uniform.
-        let rounds = if len <= 256 { 8 } else { 3 };
-        Self { key, len, rows: len.div_ceil(1 << column_bits), column_bits, rounds }
+        let rounds = match len {
+            0..=16 => 8,
+            17..=256 => 4,
+            257..=16_384 => 3,
+            _ => 2,
+        };
+        Self { key, len, rows: (len.saturating_sub(1) >> column_bits) + 1, column_bits, rounds }
     }
 
     pub fn at(&self, mut position: u64) -> u64 {
@@ -117,13 +122,15 @@ mod tests {
 
     #[test]
     fn a_value_says_nothing_of_the_next() {
-        for len in [257, 5000, 65_537] {
+        for len in [32, 128, 272, 5008, 16_400, 65_552] {
             let mut cells = [0f64; 256];
             for seed in 0..500_000 / len {
                 for pair in listed(seed, len).windows(2) {
                     cells[(pair[0] * 16 / len * 16 + pair[1] * 16 / len) as usize] += 1.0;
                 }
             }
+            // A value never follows itself, which thins the diagonal.
+            cells.iter_mut().step_by(17).for_each(|count| *count /= 1.0 - 16.0 / len as f64);
             let mean = cells.iter().sum::<f64>() / 256.0;
             assert!(cells.iter().all(|count| (count / mean - 1.0).abs() < 0.16), "len {len}");
         }

@@ -5,7 +5,7 @@ use super::tape::Piece;
 
 /// Samples in a round, on average. A round visits every piece, so it grows in very wide waves.
 const ROUND: u64 = 4096;
-const ROUND_PER_PIECE: u64 = 2;
+const ROUND_PER_PIECE: u64 = 4;
 
 pub struct Wave<'a> {
     pieces: &'a [Piece],
@@ -19,10 +19,11 @@ pub struct Round {
     pub number: u64,
     /// The samples of the wave that come before this round.
     pub start: u64,
-    /// How many of those each piece gave.
-    pub given: Vec<u64>,
+    /// How many samples each piece has given before the round, and after it.
+    given: Vec<u64>,
+    after: Vec<u64>,
     /// The piece that each sample of the round comes from.
-    pub turns: Vec<u32>,
+    turns: Vec<u32>,
 }
 
 impl<'a> Wave<'a> {
@@ -41,47 +42,56 @@ impl<'a> Wave<'a> {
         })
     }
 
-    /// The round that holds the wave's sample number `position`. `guess` saves the search.
+    /// The round that holds sample `position`, which the wave must have. `guess` saves the search.
     pub fn round_at(&self, position: u64, guess: u64) -> Round {
-        let start = |round| self.given_before(round).sum::<u64>();
-        let (mut low, mut high) = (0, self.rounds);
-        if guess < high && start(guess) <= position {
-            low = guess;
-            if position < start(guess + 1) {
-                high = guess + 1;
-            }
+        let number = guess.min(self.rounds - 1);
+        let given: Vec<u64> = self.given_before(number).collect();
+        let after: Vec<u64> = self.given_before(number + 1).collect();
+        let (start, end) = (given.iter().sum(), after.iter().sum());
+        if !(start..end).contains(&position) {
+            return self.round_at(position, self.search(position));
         }
-        while high - low > 1 {
-            let middle = low + (high - low) / 2;
-            if start(middle) <= position { low = middle } else { high = middle }
-        }
-        let given: Vec<u64> = self.given_before(low).collect();
-        let mut turns = Vec::with_capacity(ROUND as usize + self.pieces.len());
-        for ((after, before), number) in self.given_before(low + 1).zip(&given).zip(0..) {
-            turns.resize(turns.len() + (after - before) as usize, number);
+        let mut turns = Vec::with_capacity((end - start) as usize);
+        for ((after, before), piece) in after.iter().zip(&given).zip(0..) {
+            turns.resize(turns.len() + (after - before) as usize, piece);
         }
         if self.pieces.len() > 1 {
-            self.key.with(low).shuffle(&mut turns);
+            self.key.with(number).shuffle(&mut turns);
         }
-        Round { number: low, start: given.iter().sum(), given, turns }
+        Round { number, start, given, after, turns }
+    }
+
+    fn search(&self, position: u64) -> u64 {
+        let (mut low, mut high) = (0, self.rounds);
+        while high - low > 1 {
+            let middle = low + (high - low) / 2;
+            let start: u64 = self.given_before(middle).sum();
+            if start <= position { low = middle } else { high = middle }
+        }
+        low
     }
 
     /// The indices of a round. `shuffle` keys the pieces' permutations, for the whole epoch.
     pub fn indices(&self, round: Round, shuffle: Option<Key>) -> Vec<i64> {
-        let mut given = round.given;
-        let permutation = |piece: &Piece| {
-            shuffle.map(|key| Permutation::new(key.with(piece.start).with(piece.span), piece.span))
+        // Piece by piece first, so that the random accesses below touch little memory.
+        let mut by_piece = Vec::with_capacity(round.turns.len());
+        let mut cursors = Vec::with_capacity(self.pieces.len());
+        for ((piece, before), after) in self.pieces.iter().zip(round.given).zip(round.after) {
+            cursors.push(by_piece.len());
+            let places = piece.from + before..piece.from + after;
+            if let Some(key) = shuffle {
+                let order = Permutation::new(key.with(piece.start), piece.span);
+                by_piece.extend(places.map(|place| (piece.start + order.at(place)) as i64));
+            } else {
+                by_piece.extend(places.map(|place| (piece.start + place) as i64));
+            }
+        }
+        let next = |piece: u32| {
+            let cursor = &mut cursors[piece as usize];
+            *cursor += 1;
+            by_piece[*cursor - 1]
         };
-        let permutations: Vec<_> = self.pieces.iter().map(permutation).collect();
-        let index = |number: u32| {
-            let number = number as usize;
-            let piece = &self.pieces[number];
-            let place = piece.from + given[number];
-            given[number] += 1;
-            let offset = permutations[number].as_ref().map_or(place, |order| order.at(place));
-            (piece.start + offset) as i64
-        };
-        round.turns.into_iter().map(index).collect()
+        round.turns.into_iter().map(next).collect()
     }
 
     /// What is left of the pieces after the wave's first `position` samples.
