@@ -1,7 +1,7 @@
-"""Makes Tensorleap's `code-loader` find samples through rowpane's index."""
+"""For users of Tensorleap's `code-loader`: a faster locator, and a way to train from a script."""
 
-import importlib
 import inspect
+import os
 import sys
 import weakref
 from collections.abc import Callable, Iterator, Sequence
@@ -10,8 +10,10 @@ from typing import Any
 
 from rowpane._core import Locator
 from rowpane._errors import DuplicateIdError, RowpaneError
+from rowpane.compat._script import Script, import_package
+from rowpane.contract import Integration
 
-__all__ = ["install", "uninstall"]
+__all__ = ["install", "load", "uninstall"]
 
 # What `install` replaced, as (class, attribute name, original).
 _replaced: list[tuple[type, str, object]] = []
@@ -51,18 +53,25 @@ def uninstall() -> None:
     _flat_locators.clear()
 
 
-def _package() -> Any:
-    try:
-        return importlib.import_module("code_loader")
-    except ModuleNotFoundError as error:
-        if error.name == "code_loader":
-            error.add_note("rowpane.compat.code_loader needs it: pip install code-loader")
-        raise
+def load(
+    code_path: str | os.PathLike[str],
+    entry: str | os.PathLike[str],
+    *,
+    max_samples_per_call: int | None = None,
+) -> Integration:
+    """Runs the code-loader script `entry` in the folder `code_path`, and its preprocess function.
+
+    The result holds the script's data-side functions. code-loader's own registrations are left as
+    they were, so any number of scripts can be loaded.
+    """
+    data = Integration(max_samples_per_call=max_samples_per_call)
+    Script(os.path.abspath(code_path), os.fspath(entry)).register(data)
+    return data
 
 
 def _seams() -> tuple[Any, Any]:
     """The loader and response classes, once they are seen to have everything that is replaced."""
-    package = _package()
+    package = import_package()
     loader = getattr(package, "LeapLoader", object)
     classes = sys.modules.get("code_loader.contract.datasetclasses")
     response = getattr(classes, "PreprocessResponse", object)

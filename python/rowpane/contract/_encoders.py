@@ -1,0 +1,126 @@
+"""The hooks that turn ids into values."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from rowpane._errors import DataError
+from rowpane.contract._hook import Function, Hook, describe, expect
+from rowpane.contract._response import PreprocessResponse
+
+
+class Encoder(Hook):
+    """Takes one id on flat data, and a list of one group's ids on grouped data."""
+
+    def check_arguments(self, *args: Any) -> None:
+        ids, response = args[0], self.response_among(args)
+        if isinstance(ids, list) != response.is_grouped:
+            wanted = "a list of ids on grouped" if response.is_grouped else "one id on flat"
+            raise self.refusal(f"takes {wanted} data, but got {describe(ids)}")
+        self.check_ids(ids if response.is_grouped else [ids], response)
+
+    def check_result(self, result: Any, *args: Any) -> None:
+        if args[1].is_grouped:
+            self.check_rows(result)
+        else:
+            self.check_value(result)
+
+    def check_rows(self, rows: Any) -> None:
+        expect(isinstance(rows, list), "a list with a value for each id", rows)
+        for row in rows:
+            self.check_value(row)
+
+    def check_value(self, value: Any) -> None:
+        raise NotImplementedError
+
+    def run(self, *args: Any, **kwargs: Any) -> Any:
+        ids, response = args
+        if not response.is_grouped:
+            return super().run(ids, response)
+        given = list(ids)
+        rows = super().run(given, response)
+        if len(rows) != len(ids):
+            raise self.refusal(
+                f"must return a row for each of {len(ids)} ids, but gave {len(rows)}"
+            )
+        if len(ids) > 1 and given != ids:
+            # It reordered its argument, so nobody can tell which row belongs to which id.
+            singles = [self.run([id], response)[0] for id in ids]
+            return np.stack(singles) if isinstance(rows, np.ndarray) else singles
+        return rows
+
+    def rows(self, ids: list[Any], response: PreprocessResponse) -> list[Any]:
+        """A value for each id. On grouped data, they must lie in one group."""
+        if response.is_grouped:
+            return list(self.run(ids, response))
+        # A flat encoder may fill one buffer again and again.
+        values = (self.run(id, response) for id in ids)
+        return [value.copy() if isinstance(value, np.ndarray | dict) else value for value in values]
+
+
+class ArrayEncoder(Encoder):
+    def __init__(
+        self, function: Function, name: str | None, dtype: DTypeLike | None, channel_dim: int = -1
+    ) -> None:
+        super().__init__(function, name)
+        self.dtype = None if dtype is None else np.dtype(dtype)
+        self.channel_dim = channel_dim
+        if not (isinstance(channel_dim, int) and (channel_dim == -1 or channel_dim > 0)):
+            raise self.refusal(f"needs a channel_dim that is -1 or positive, not {channel_dim!r}")
+
+    def check_rows(self, rows: Any) -> None:
+        stacked = isinstance(rows, np.ndarray) and rows.ndim > 1
+        wanted = "a list of arrays, or one array with a row of one or more axes for each id"
+        expect(stacked or isinstance(rows, list), wanted, rows)
+        for row in rows[:1] if stacked else rows:
+            self.check_value(row)
+
+    def check_value(self, value: Any) -> None:
+        expect(isinstance(value, np.ndarray), "a NumPy array for a sample", value)
+        if self.dtype is not None and value.dtype != self.dtype:
+            expect(False, f"{self.dtype} values (or be given another `dtype`)", value)
+        if self.channel_dim > value.ndim + 1:
+            expect(False, f"enough axes for channel_dim={self.channel_dim}", value)
+
+
+class InputEncoder(ArrayEncoder):
+    role = "input encoder"
+
+
+class TargetEncoder(ArrayEncoder):
+    role = "gt encoder"
+
+
+class LatentSpace(ArrayEncoder):
+    role = "latent space"
+
+
+class AutoregressiveStep(Hook):
+    role = "autoregressive step"
+    parameters = ("idx", "prev_inputs", "prev_outputs", "state", "preprocess")
+
+    def check_result(self, result: Any, *args: Any) -> None:
+        expect(isinstance(result, tuple) and len(result) == 2, "(inputs, state)", result)
+        inputs, is_first = result[0], args[1] is None
+        if inputs is None and not is_first:
+            return
+        expect(isinstance(inputs, dict) and inputs, "a dict of inputs as its first item", inputs)
+        for key, value in inputs.items():
+            is_name = isinstance(key, str) and not key.startswith("_")
+            expect(is_name, "input names that do not start with an underscore", key)
+            expect(isinstance(value, np.ndarray), f"a NumPy array for {key!r}", value)
+
+    def rows(self, ids: list[Any], response: PreprocessResponse) -> list[Any]:
+        """Each id's first inputs."""
+        return [self.run(id, None, None, None, response)[0] for id in ids]
+
+
+def shared_keys(hook: Hook, rows: list[dict[str, Any]]) -> list[str]:
+    for row in rows:
+        if row.keys() != rows[0].keys():
+            raise DataError(
+                f"the {hook} must give the same keys for all ids of a call, "
+                f"but gave {list(rows[0])} and {list(row)}"
+            )
+    return list(rows[0]) if rows else []

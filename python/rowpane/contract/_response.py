@@ -1,0 +1,148 @@
+"""What a preprocess function returns."""
+
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any, Self
+
+import numpy as np
+
+import rowpane
+from rowpane._errors import ContractError
+from rowpane.contract._types import State, require
+
+
+class _Ids:
+    """The field `sample_ids`. Ids from Parquet become Python objects only if someone reads it."""
+
+    def __get__(self, response: "PreprocessResponse | None", owner: object = None) -> Any:
+        if response is None:
+            return None
+        if response._ids is None and response._rows is not None:
+            index = response._rows.index
+            response._ids = [index.ids(group) for group in np.flatnonzero(index.group_sizes)]
+        return response._ids
+
+    def __set__(self, response: "PreprocessResponse", ids: Any) -> None:
+        response._ids, response._rows = ids, None
+
+
+@dataclass(repr=False)
+class PreprocessResponse:
+    """The samples of one state, and whatever `data` its encoders need.
+
+    `sample_ids` is a list of ids, or a list of groups: lists of ids that are read together.
+    `length` alone stands for the ids 0 to `length - 1`. Flat int ids need `sample_id_type=int`.
+    """
+
+    length: int | None = None
+    data: Any = None
+    sample_ids: Any = _Ids()
+    state: State | None = None
+    sample_id_type: Any = None
+    sample_ids_to_instance_mappings: dict[Any, list[Any]] | None = None
+    instance_to_sample_ids_mappings: dict[Any, Any] | None = None
+    tl_generated: bool = False
+
+    def __post_init__(self) -> None:
+        self._ids: Any
+        self._rows: Any
+        require(
+            self.sample_ids_to_instance_mappings is None is self.instance_to_sample_ids_mappings,
+            "leave the instance mappings out: element_instance_preprocess fills them in",
+        )
+        require(
+            self.state is None or isinstance(self.state, State),
+            f"state must be a rowpane.contract.State or None, not {self.state!r}",
+        )
+        if self.sample_ids is None:
+            if self.length is None:
+                raise ContractError("a PreprocessResponse needs sample_ids, or a length")
+            self.sample_ids, self.sample_id_type = list(range(self.length)), int
+        ids = self.sample_ids
+        self._grouped = len(ids) > 0 and isinstance(ids[0], list)
+        count = self._check_groups() if self._grouped else self._check_flat()
+        require(
+            self.length in (None, count),
+            f"length is {self.length}, but sample_ids holds {count} ids; pass length=None",
+        )
+        self.length = count
+
+    def _check_groups(self) -> int:
+        for number, group in enumerate(self.sample_ids):
+            if not (isinstance(group, list) and group):
+                raise ContractError(f"group {number} must be a non-empty list, not {group!r:.80}")
+        self.sample_id_type = type(self.sample_ids[0][0])
+        require(
+            issubclass(self.sample_id_type, str | int),
+            f"an id must be a str or an int, not {self.sample_id_type.__name__}; "
+            "`.tolist()` converts a NumPy array",
+        )
+        self._check_types(self.sample_ids)
+        return sum(map(len, self.sample_ids))
+
+    def _check_flat(self) -> int:
+        self.sample_id_type = self.sample_id_type or str
+        if self.sample_id_type is str:
+            self._check_types([self.sample_ids])
+        return len(self.sample_ids)
+
+    def _check_types(self, groups: list[list[Any]]) -> None:
+        wanted = self.sample_id_type
+        if all(issubclass(found, wanted) for found in set(map(type, chain.from_iterable(groups)))):
+            return
+        number, position, id = next(
+            (number, position, id)
+            for number, group in enumerate(groups)
+            for position, id in enumerate(group)
+            if not isinstance(id, wanted)
+        )
+        place = f"group {number}, " * self._grouped + f"position {position}"
+        advice = "all must be like the first" if self._grouped else "ints need sample_id_type=int"
+        raise ContractError(f"the id {id!r:.80} at {place} is no {wanted.__name__}; {advice}")
+
+    @classmethod
+    def from_parquet(
+        cls, path: Any, *, id: str, state: State | None = None, **options: Any
+    ) -> Self:
+        """One group a file. `data` is `rowpane.Rows(path, id=id, **options)`."""
+        rows = rowpane.Rows(path, id=id, **options)
+        require(len(rows.index), f"{path} holds no rows")
+        response = cls(data=rows, sample_ids=[rows.index.ids_at([0])], state=state)
+        response.length, response._ids, response._rows = len(rows.index), None, rows
+        return response
+
+    @property
+    def is_grouped(self) -> bool:
+        return self._grouped
+
+    @property
+    def groups(self) -> Any:
+        """`sample_ids` if they are grouped, else `None`."""
+        return self.sample_ids if self._grouped else None
+
+    @property
+    def num_groups(self) -> int:
+        """In a flat response, every sample counts as a group."""
+        if self._rows is not None:
+            return int(np.count_nonzero(self._rows.index.group_sizes))
+        return len(self.sample_ids)
+
+    @property
+    def flat_sample_ids(self) -> Any:
+        """All ids in order. For groups, this is a new list each time."""
+        return list(chain.from_iterable(self.sample_ids)) if self._grouped else self.sample_ids
+
+    def __len__(self) -> int:
+        return self.length or 0
+
+    def __hash__(self) -> int:
+        return id(self)
+
+    def __repr__(self) -> str:
+        state = f"{self.state.name}: " if self.state else ""
+        return f"<PreprocessResponse {state}{summary(self)}>"
+
+
+def summary(response: PreprocessResponse) -> str:
+    layout = f" in {response.num_groups:,} groups" if response.is_grouped else ", flat"
+    return f"{len(response):,} {response.sample_id_type.__name__} ids{layout}"
