@@ -1,5 +1,6 @@
 """Finds a sample's group and position by its id."""
 
+import json
 import operator
 import os
 from collections.abc import Iterable, Iterator, Mapping
@@ -42,6 +43,27 @@ class GroupIndex:
             [_column(ids)], sizes.view(np.uint64), _count("threads", threads)
         )
         return cls._wrap(native)
+
+    @classmethod
+    def from_parquet(
+        cls,
+        path: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],
+        *,
+        id: str,
+        by: Literal["file", "row_group"] = "file",
+        storage_options: Mapping[str, Any] | None = None,
+        threads: int | None = None,
+    ) -> Self:
+        """Indexes the column `id` of a file, folder, glob or URL, or a list of them."""
+        if by not in ("file", "row_group"):
+            raise ValueError(f'by must be "file" or "row_group", not {by!r}')
+        paths = [path] if isinstance(path, str | os.PathLike) else path
+        location = {
+            "paths": [os.fsdecode(one) for one in paths],
+            "storage_options": {key: str(it) for key, it in (storage_options or {}).items()},
+        }
+        threads = _count("threads", threads)
+        return cls._wrap(_core.Index.from_parquet(json.dumps(location), id, by == "file", threads))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], *, verify: bool = False) -> Self:

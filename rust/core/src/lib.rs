@@ -7,14 +7,15 @@ pub mod decode;
 pub mod dtype;
 pub mod error;
 pub mod index;
-pub mod order;
 pub mod iso_time;
 pub mod keys;
 pub mod nested;
+pub mod order;
 pub mod process;
 pub mod saved;
 pub mod storage;
 pub mod table;
+pub mod table_ids;
 pub mod watch;
 
 pub use error::{Error, Result};

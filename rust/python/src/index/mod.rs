@@ -13,6 +13,7 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyList};
 use rowpane_core::index::{Builder, GroupIndex, Groups, Missing, Query};
+use rowpane_core::table_ids::{By, index_files};
 use rowpane_core::{Error, Result, Watch};
 
 pub use errors::{duplicate_error, unknown_error};
@@ -113,6 +114,20 @@ impl Index {
     ) -> PyResult<Self> {
         let sizes = sizes.as_ref().map(|sizes| sizes.as_slice()).transpose()?;
         build(py, &columns, sizes, threads).map(Self)
+    }
+
+    #[staticmethod]
+    fn from_parquet(
+        py: Python<'_>,
+        location: &str,
+        id: &str,
+        by_file: bool,
+        threads: Option<usize>,
+    ) -> PyResult<Self> {
+        let location =
+            serde_json::from_str(location).map_err(|why| PyValueError::new_err(why.to_string()))?;
+        let by = if by_file { By::File } else { By::RowGroup };
+        call::long(py, |watch| index_files(&location, id, by, threads, watch)).map(Self)
     }
 
     #[staticmethod]
