@@ -31,7 +31,7 @@ def test_the_same_settings_give_the_same_batches(steps, shuffle):
     run(loaders, steps)
     resumed = ranks(SOURCE, 3, 16, common_state(loaders), seed=99, **options)
     for loader, batches in zip(resumed, expected, strict=True):
-        assert len(loader) == 18
+        assert (len(loader), loader.remaining) == (18, 18 - steps % 18)
         loader.set_epoch(loader.epoch)
         iter(loader)
         assert loader.state_dict() == common_state(loaders)

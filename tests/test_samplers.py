@@ -152,7 +152,7 @@ def test_what_a_grouped_sampler_takes():
     files = SimpleNamespace(batch_files_info=[{"path": "f", "samples": size} for size in SIZES])
     index = rowpane.GroupIndex.from_arrays(np.arange(121), SIZES)
     expected = list(GroupedSampler(SIZES, 2, 1, True, 7))
-    for source in (files, index, Numbers(SIZES), np.array(SIZES)):
+    for source in (files, index, Numbers(SIZES), np.array(SIZES), torch.tensor(SIZES)):
         assert list(GroupedSampler(source, rank=1, world_size=2, seed=7)) == expected
     assert list(GroupedSampler(files, shuffle=False)) == list(range(121))
     with pytest.raises(ValueError, match="num_replicas is 2, but world_size is 3"):

@@ -86,6 +86,12 @@ class Progress:
         self._settle()
         return self._next.epoch
 
+    @property
+    def remaining(self) -> int:
+        """How much of `len()` the next pass gives: less after resuming in mid-epoch."""
+        self._settle()
+        return self._schedule.steps(self._next)
+
     def set_epoch(self, epoch: int) -> None:
         """Chooses the next pass's epoch. Naming the current one keeps a loaded position."""
         epoch = whole_number("epoch", epoch)

@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Generator, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.context import get_spawning_popen
 from typing import Any, Self
@@ -77,6 +78,7 @@ class Loader(Ranked, _loader.Loader, IterableDataset[Batch]):
             lanes=lanes,
         )
         self.pin_memory = pin_memory
+        self._ended: Position | None = None  # the start of a pass that has just given its last
         # In the parent: the link to workers, the last change seen there, and their latest pass.
         self._board: Board | None = None
         self._revision = 0
@@ -155,8 +157,6 @@ class Loader(Ranked, _loader.Loader, IterableDataset[Batch]):
         return bool(available)
 
     # The parent's side of the board.
-
-    _ended: Position | None = None  # where the pass began, if its last batch was the latest event
 
     def _settle(self) -> None:
         super()._settle()
@@ -277,7 +277,8 @@ class _Batches(Iterator[Batch]):
 
 def _before_fork() -> None:
     for loader in list(_alive):
-        loader._expect_workers()
+        with suppress(ValueError):  # settings that do not fit the ranks: a worker will say so
+            loader._expect_workers()
 
 
 os.register_at_fork(before=_before_fork)

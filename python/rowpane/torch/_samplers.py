@@ -134,7 +134,7 @@ class _Items(Iterator[Item]):
         """StatefulDataLoader loads a state late, after the user's `set_epoch`, and throws this
         pass away if it was over. The next one must then be whole, and of the epoch asked for."""
         sampler = self._sampler
-        over = sampler._begin().steps == 0
+        over = sampler.remaining == 0
         self._items = sampler._open()
         if over and sampler._asked_epoch is not None:
             sampler.set_epoch(sampler._asked_epoch)
@@ -194,8 +194,10 @@ class GroupedSampler(_IndexSampler):
     ) -> None:
         if None not in (num_replicas, world_size) and num_replicas != world_size:
             raise ValueError(f"num_replicas is {num_replicas}, but world_size is {world_size}")
-        listed = isinstance(source, list | tuple | range | np.ndarray)
-        sizes = source if listed else groups_of(source)
+        listed = isinstance(source, list | tuple | range) or hasattr(source, "__array__")
+        sizes = groups_of(source)
+        if sizes is None and listed:
+            sizes = source
         kind: Shuffle = "groups"
         if sizes is None:
             if isinstance(source, str) or not isinstance(source, Sized):
