@@ -64,6 +64,7 @@ def ids():
 
 @pytest.mark.parametrize("count", [IDS, 10_000])
 @pytest.mark.parametrize("kind", ["int", "str"])
+@pytest.mark.timeout(900)
 def test_lists_and_single_lookups(compare, kind, count):
     ids = scattered(count)
     groups = nested(ids, kind)
@@ -222,6 +223,7 @@ os._exit(0)
 """
 
 
+@pytest.mark.timeout(900)
 def test_a_workers_start_up(compare, ids, tmp_path):
     np.save(tmp_path / "ids.npy", ids)
     (tmp_path / "entry.py").write_text(INTEGRATION)
