@@ -25,7 +25,8 @@ data = types.SimpleNamespace(**{k.removeprefix("tensorleap_"): v for k, v in var
 SCRIPT = f"""
 @data.preprocess()
 def preprocess():
-    return [PreprocessResponse(sample_ids=[[0]], state=it) for it in (State.training, State.validation)]
+    states = (State.training, State.validation)
+    return [PreprocessResponse(sample_ids=[[0]], state=state) for state in states]
 
 @data.unlabeled_preprocess()
 def unlabeled():

@@ -2,7 +2,10 @@
 
 import dataclasses
 import enum
+import os
 import pickle
+import subprocess
+import sys
 import textwrap
 from pathlib import Path
 
@@ -163,11 +166,12 @@ def test_instances(peer):
 
     @data.instances_masks_encoder("masks")
     def mask(idx, preprocess, instance_id):
-        return ElementInstance(f"{idx}/{instance_id}", floats(instance_id), {"area": 2.0, "tag": "t"})
+        about = {"area": 2.0, "tag": "t"}
+        return ElementInstance(f"{idx}/{instance_id}", floats(instance_id), about)
 
     @data.element_instance_preprocess(count, mask)
     def preprocess():
-        return [PreprocessResponse(sample_ids=["a", "ccc", "bb"]), PreprocessResponse(sample_ids=["z"])]
+        return [PreprocessResponse(sample_ids=ids) for ids in (["a", "ccc", "bb"], ["z"])]
 
     data.input_encoder("x", channel_dim=-1)(each(lambda id: floats(len(id))))
     """
@@ -188,7 +192,8 @@ def test_simulations(peer, grouped):
     script = """
     @data.simulation("noise", {"level": {"type": float, "bounds": {"min": 0, "max": 3}}})
     def noise(level, N, seed):
-        return PreprocessResponse(sample_ids=[seed + int(level) + at for at in range(N)], sample_id_type=int)
+        ids = [seed + int(level) + at for at in range(N)]
+        return PreprocessResponse(sample_ids=ids, sample_id_type=int)
     """
     script = f"GROUPED = {grouped}{DATASET}{textwrap.dedent(script)}".replace("1 + id % 3", "2")
     script = script.replace('data.custom_latent_space("space")', "")
@@ -225,7 +230,8 @@ FLAT, GROUPS = f"{R}(sample_ids=['a'])", f"{R}(sample_ids=[['a', 'b']])"
 
 
 def called(decorator, result, *arguments):
-    return f"data.{decorator}(lambda {'idx, preprocess' * bool(arguments)}: {result})({', '.join(arguments)})"
+    parameters = "idx, preprocess" if arguments else ""
+    return f"data.{decorator}(lambda {parameters}: {result})({', '.join(arguments)})"
 
 
 SERVED = [
@@ -309,7 +315,7 @@ REFUSED = [
     f"data.instances_masks_encoder('m')(lambda idx, preprocess, k: 1)('a', {FLAT}, 0)",
     called("element_instance_preprocess(lambda *_: 0, lambda *_: None)", f"[{GROUPS}, {GROUPS}]"),
     "data.simulation('s', {'p': {'type': int, 'bounds': {'min': 0, 'max': 1}}})(lambda p, N: 0)",
-    "data.simulation('s', {'p': {'type': int, 'bounds': {'min': 1, 'max': 1}}})(lambda p, N, seed: 0)",
+    "data.simulation('s', {'p': {'type': int, 'bounds': {'min': 1}}})(lambda p, N, seed: 0)",
     "data.autoregressive_step('median')(lambda *_: 0)",
 ]
 
@@ -384,6 +390,17 @@ def test_a_loaded_script_runs_again_where_it_is_unpickled(peer, tmp_path, monkey
     monkeypatch.setenv("LAST_ID", "5")
     with pytest.raises(DataError, match="other ids"):
         pickle.loads(pickled)
+
+
+def test_loading_leaves_tracebacks_and_the_exit_alone(peer, tmp_path):
+    program = (
+        "import sys, rowpane.compat.code_loader as compat; compat.load(*sys.argv[1:]); "
+        "print(sys.excepthook is sys.__excepthook__)"
+    )
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
+    del environment["IS_TENSORLEAP_PLATFORM"]
+    command = [sys.executable, "-c", program, *project(tmp_path, 1)]
+    assert subprocess.check_output(command, env=environment, text=True) == "True\n"
 
 
 def test_scripts_that_cannot_be_loaded(peer, tmp_path):

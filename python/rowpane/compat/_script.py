@@ -18,8 +18,7 @@ from rowpane._errors import ContractError, DataError
 from rowpane.contract import ElementInstance, Integration, PreprocessResponse, State
 from rowpane.contract._subset import Subset
 
-# While this variable is set, the package makes calls at a script's top level harmless.
-_IMPORTING = ("code_loader.inner_leap_binder.leapbinder", "mapping_runtime_mode_env_var_mame")
+_BINDER = "code_loader.inner_leap_binder.leapbinder"
 # Modules that earlier scripts imported from their own folders.
 _imported: set[str] = set()
 
@@ -108,6 +107,17 @@ def _own_registrations(binder: Any) -> Iterator[Any]:
         vars(binder).update(before)
 
 
+@contextmanager
+def _switched_on(variable: str) -> Iterator[None]:
+    was_set = variable in os.environ
+    os.environ.setdefault(variable, "true")
+    try:
+        yield
+    finally:
+        if not was_set:
+            os.environ.pop(variable, None)
+
+
 def _execute(root: Path, entry: Path) -> None:
     if not entry.is_file():
         raise FileNotFoundError(f"there is no script at {entry}")
@@ -117,12 +127,15 @@ def _execute(root: Path, entry: Path) -> None:
     folders = [str(folder) for folder in reversed(entry.parents) if folder.is_relative_to(root)]
     sys.path[:] = [*folders, *(folder for folder in sys.path if folder not in folders)]
     importlib.invalidate_caches()
-    variable, known = getattr(sys.modules[_IMPORTING[0]], _IMPORTING[1]), set(sys.modules)
-    os.environ[variable] = "TRUE"
+    # Imported anywhere but on its platform, this module takes over tracebacks and prints at exit.
+    with _switched_on("IS_TENSORLEAP_PLATFORM"):
+        importlib.import_module(f"{_BINDER}_decorators")
+    known = set(sys.modules)
     try:
-        runpy.run_path(str(entry), run_name="<code-loader script>")
+        # The package's own loader sets this, so that calls at a script's top level do nothing.
+        with _switched_on(sys.modules[_BINDER].mapping_runtime_mode_env_var_mame):
+            runpy.run_path(str(entry), run_name="<code-loader script>")
     finally:
-        os.environ.pop(variable, None)
         for name in sys.modules.keys() - known:
             file = Path(getattr(sys.modules[name], "__dict__", {}).get("__file__") or "")
             if file.is_relative_to(root) and "site-packages" not in file.relative_to(root).parts:
