@@ -3,7 +3,7 @@
 use super::fill::table_of;
 use super::id::Kind;
 use super::keys::{TextList, Words};
-use super::memory::{freeze, reserve};
+use super::memory::{Forerunner, freeze, reserve};
 use super::runs::RunList;
 use super::{GroupIndex, Groups, Id, Layout, Place, Sink};
 use crate::{Error, Result, Watch};
@@ -19,6 +19,8 @@ enum Store {
 }
 
 pub struct Builder {
+    /// First, so that it stops before the words are freed.
+    forerunner: Forerunner,
     groups: Groups,
     kind: Kind,
     store: Store,
@@ -35,7 +37,15 @@ impl Builder {
         // One run a group is always allowed, and one more since a run ends at -1.
         let most_runs = (ids / SHORTEST_MEAN_RUN).max((groups.count() + 1).min(ids / 2));
         let store = Store::Runs(RunList::new());
-        Self { groups, kind: Kind::Signed, store, pushed: 0, most_runs, bits: 0 }
+        Self {
+            forerunner: Forerunner::default(),
+            groups,
+            kind: Kind::Signed,
+            store,
+            pushed: 0,
+            most_runs,
+            bits: 0,
+        }
     }
 
     /// Where the next id will go.
@@ -45,7 +55,8 @@ impl Builder {
     }
 
     /// Builds the index on a pool of `threads`, and refuses duplicates.
-    pub fn finish(self, threads: Option<usize>, watch: &Watch) -> Result<GroupIndex> {
+    pub fn finish(mut self, threads: Option<usize>, watch: &Watch) -> Result<GroupIndex> {
+        self.forerunner.wait();
         if self.pushed < self.groups.ids() {
             return Err(self.miscounted(&format!("only {}", self.pushed)));
         }
@@ -134,6 +145,7 @@ impl Builder {
             Store::Texts(_) => unreachable!("text holds every id of its type"),
         }
         self.kind = if is_text { Kind::Text } else { Kind::Wide };
+        self.forerunner.wait();
         self.store = Store::Texts(texts);
         Ok(())
     }
@@ -158,6 +170,7 @@ impl Sink for Builder {
         self.make_room(values.len() as u64)?;
         while let [first, rest @ ..] = values {
             if let (Kind::Signed, Store::Words(words)) = (self.kind, &mut self.store) {
+                self.forerunner.lead(words, values.len());
                 words.extend(values.iter().map(|value| value.cast_unsigned()));
                 self.bits |= values.iter().fold(0, |bits, value| bits | value.cast_unsigned());
                 self.pushed += values.len() as u32;

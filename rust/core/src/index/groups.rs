@@ -81,10 +81,12 @@ impl Groups {
         Self { starts, files, signposts, shift }
     }
 
+    #[inline]
     pub fn count(&self) -> usize {
         self.starts.len() - 1
     }
 
+    #[inline]
     pub fn ids(&self) -> u32 {
         self.starts[self.count()]
     }

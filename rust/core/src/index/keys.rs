@@ -3,7 +3,7 @@
 use arrow_buffer::ScalarBuffer;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::memory::{freeze, prefetch, reserve};
+use super::memory::{Forerunner, freeze, prefetch, reserve};
 use crate::{Error, Result};
 
 /// Ordinals and offsets may come from a damaged file, so nothing here trusts them.
@@ -121,6 +121,8 @@ impl Keys for Texts {
 
 /// `Texts` in the making.
 pub struct TextList {
+    /// First, so that it stops before `data` is freed.
+    forerunner: Forerunner,
     offsets: Vec<u32>,
     wraps: Vec<u32>,
     data: Vec<u8>,
@@ -134,7 +136,7 @@ impl TextList {
         let mut offsets = Vec::new();
         reserve(&mut offsets, count + 1)?;
         offsets.push(0);
-        Ok(Self { offsets, wraps: Vec::new(), data: Vec::new() })
+        Ok(Self { forerunner: Forerunner::default(), offsets, wraps: Vec::new(), data: Vec::new() })
     }
 
     #[inline]
@@ -144,8 +146,10 @@ impl TextList {
         if self.offsets.len() == Self::SAMPLE {
             // Only a guess, so a refusal is no failure. Pages that stay untouched cost nothing.
             let guess = self.data.len().saturating_mul(self.offsets.capacity() / Self::SAMPLE);
+            self.forerunner.wait();
             let _ = reserve(&mut self.data, guess.saturating_add(guess / 4));
         }
+        self.forerunner.lead(&self.data, text.len());
         reserve(&mut self.data, text.len())?;
         self.data.extend_from_slice(text);
         self.advance(len);
@@ -161,7 +165,8 @@ impl TextList {
         self.offsets.push(end);
     }
 
-    pub fn freeze(self) -> Texts {
+    pub fn freeze(mut self) -> Texts {
+        self.forerunner.wait();
         Texts { offsets: freeze(self.offsets), wraps: freeze(self.wraps), data: freeze(self.data) }
     }
 }

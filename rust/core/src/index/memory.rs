@@ -1,5 +1,7 @@
 //! Big buffers that are read at random.
 
+use std::thread::JoinHandle;
+
 use arrow_buffer::{ArrowNativeType, Buffer, ScalarBuffer};
 
 use crate::{Error, Result};
@@ -39,19 +41,73 @@ fn exhausted(bytes: usize) -> Error {
 }
 
 /// Huge pages spare most page faults while building, and a page-table walk on every lookup.
+/// Advising the whole allocation keeps its mapping in one piece, so it can grow without a copy.
 #[allow(clippy::ptr_arg, reason = "the advice covers the capacity, which a slice does not have")]
 fn ask_for_huge_pages<T>(items: &Vec<T>) {
     let bytes = items.capacity() * size_of::<T>();
     if bytes >= 4 << 20 {
-        #[cfg(target_os = "linux")]
-        // SAFETY: this advice changes no contents, and the range is widened only to the edges of
-        // pages that the allocation lies on. Advising all of them keeps the mapping in one piece,
-        // so that it can still grow without a copy.
-        unsafe {
-            let before = items.as_ptr().addr() % libc::sysconf(libc::_SC_PAGESIZE) as usize;
-            let start = items.as_ptr().cast::<u8>().wrapping_sub(before);
-            libc::madvise(start.cast_mut().cast(), before + bytes, libc::MADV_HUGEPAGE);
+        advise(items.as_ptr().addr(), bytes, Advice::HugePages);
+    }
+}
+
+enum Advice {
+    HugePages,
+    FaultIn,
+}
+
+/// Only a hint: it does nothing on other systems, and a refusal is ignored.
+fn advise(address: usize, len: usize, advice: Advice) {
+    #[cfg(target_os = "linux")]
+    // SAFETY: neither advice changes any contents, and the kernel checks the range.
+    unsafe {
+        let before = address % libc::sysconf(libc::_SC_PAGESIZE) as usize;
+        let advice = match advice {
+            Advice::HugePages => libc::MADV_HUGEPAGE,
+            Advice::FaultIn => libc::MADV_POPULATE_WRITE,
+        };
+        libc::madvise(std::ptr::without_provenance_mut(address - before), before + len, advice);
+    }
+    #[cfg(not(target_os = "linux"))]
+    let _ = (address, len, advice);
+}
+
+/// Has a second thread fault in the pages that a growing buffer will soon reach. Fresh pages can
+/// cost as much as reading the ids, and that is done by one thread.
+#[derive(Default)]
+pub struct Forerunner {
+    thread: Option<JoinHandle<()>>,
+    /// The bytes in use at the last run.
+    last: usize,
+}
+
+impl Forerunner {
+    const STRETCH: usize = 8 << 20;
+
+    /// Call this before `items` grows by `more`. It waits if the buffer is about to move.
+    #[inline]
+    #[allow(clippy::ptr_arg, reason = "a slice has no capacity")]
+    pub fn lead<T>(&mut self, items: &Vec<T>, more: usize) {
+        let (used, capacity) = (size_of_val(&items[..]), items.capacity() * size_of::<T>());
+        if items.capacity() - items.len() < more {
+            self.wait();
+        } else if used >= self.last + Self::STRETCH {
+            self.wait();
+            self.last = used;
+            let start = capacity.min(used + Self::STRETCH);
+            let (address, len) = (items.as_ptr().addr() + start, capacity - start);
+            let run = move || advise(address, len.min(Self::STRETCH), Advice::FaultIn);
+            self.thread = std::thread::Builder::new().spawn(run).ok();
         }
+    }
+
+    pub fn wait(&mut self) {
+        self.thread.take().map(JoinHandle::join);
+    }
+}
+
+impl Drop for Forerunner {
+    fn drop(&mut self) {
+        self.wait();
     }
 }
 
