@@ -10,21 +10,27 @@ from rowpane._errors import (
     StateError,
     UnknownIdError,
 )
+from rowpane._field import Field
 from rowpane._index import GroupIndex
 from rowpane._loader import Loader
 from rowpane._protocol import Batch, Source
+from rowpane._rows import Rows
+from rowpane._windows import Windows
 
 __all__ = [
     "Batch",
     "ContractError",
     "DataError",
     "DuplicateIdError",
+    "Field",
     "GroupIndex",
     "Loader",
     "RowpaneError",
     "RowpaneWarning",
+    "Rows",
     "Source",
     "StateError",
     "UnknownIdError",
+    "Windows",
     "__version__",
 ]

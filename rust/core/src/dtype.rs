@@ -54,6 +54,13 @@ impl DType {
     pub const INT64: Self = Self::Int(8);
     pub const FLOAT64: Self = Self::Float(8);
 
+    pub fn all() -> impl Iterator<Item = Self> {
+        let ints = [1, 2, 4, 8].into_iter().flat_map(|size| [Self::Int(size), Self::UInt(size)]);
+        let times =
+            Unit::ALL.into_iter().flat_map(|unit| [Self::Datetime(unit), Self::Timedelta(unit)]);
+        ints.chain([2, 4, 8].map(Self::Float)).chain([Self::Bool]).chain(times)
+    }
+
     pub fn size(self) -> usize {
         match self {
             Self::Bool => 1,
@@ -136,11 +143,7 @@ impl TryFrom<String> for DType {
     type Error = String;
 
     fn try_from(name: String) -> Result<Self, String> {
-        let ints = [1, 2, 4, 8].into_iter().flat_map(|size| [Self::Int(size), Self::UInt(size)]);
-        let times =
-            Unit::ALL.into_iter().flat_map(|unit| [Self::Datetime(unit), Self::Timedelta(unit)]);
-        let mut all = ints.chain([2, 4, 8].map(Self::Float)).chain([Self::Bool]).chain(times);
-        all.find(|dtype| dtype.to_string() == name).ok_or_else(|| {
+        Self::all().find(|dtype| dtype.to_string() == name).ok_or_else(|| {
             format!("dtype {name} is not supported; use bool, an integer, a float, or a time in D, s, ms, us or ns")
         })
     }

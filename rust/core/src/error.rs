@@ -30,6 +30,11 @@ pub enum Error {
     UnknownId(Box<crate::index::Unknown>),
     #[error("{message}")]
     Io { kind: io::ErrorKind, message: String },
+    #[error("there is no series {0}")]
+    UnknownSeries(String),
+    /// The table must be sorted first. The caller runs the job, and tries again.
+    #[error("the rows are not in series and time order: {}", .0.reason)]
+    Unsorted(std::sync::Arc<crate::sorting::SortJob>),
     #[error("interrupted")]
     Cancelled,
     /// A caught panic.

@@ -64,6 +64,14 @@ pub fn encode(array: &dyn Array, row: usize, key: &mut Vec<u8>) {
     key.extend((number as u64 ^ SIGN).to_be_bytes());
 }
 
+/// Text or bytes as bytes, without a copy.
+pub fn as_bytes(array: &ArrayRef) -> Option<BinaryArray> {
+    array
+        .as_string_opt::<i32>()
+        .map(|text| text.clone().into())
+        .or_else(|| array.as_binary_opt().cloned())
+}
+
 /// Replaces `key` with that of one row of several columns.
 pub fn encode_row(arrays: &[ArrayRef], row: usize, key: &mut Vec<u8>) {
     key.clear();

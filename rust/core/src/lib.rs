@@ -1,22 +1,31 @@
 //! The core of rowpane: indexes sample ids, orders samples and cuts windows out of Parquet.
 
 pub mod atomic_file;
+pub mod buffer;
+pub mod cache;
 pub mod cast;
 pub mod catalog;
 pub mod decode;
 pub mod dtype;
 pub mod error;
+pub mod gather;
 pub mod index;
 pub mod iso_time;
 pub mod keys;
 pub mod nested;
 pub mod order;
+pub mod pending;
+pub mod plan;
 pub mod process;
 pub mod saved;
+pub mod scan;
+pub mod sorting;
 pub mod storage;
 pub mod table;
 pub mod table_ids;
+pub mod value;
 pub mod watch;
+pub mod windows;
 
 pub use error::{Error, Result};
 pub use watch::Watch;

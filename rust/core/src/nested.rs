@@ -87,3 +87,8 @@ pub fn levels(array: &dyn Array, row: usize) -> u64 {
         _ => inside.len().max(1) as u64,
     }
 }
+
+/// The values inside all lists, end to end.
+pub fn innermost(array: &ArrayRef) -> ArrayRef {
+    array.as_list_opt().map_or_else(|| array.clone(), |list| innermost(&elements(list)))
+}

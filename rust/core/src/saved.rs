@@ -17,6 +17,7 @@ const MAGIC: &[u8] = b"rowpane catalog\n";
 /// Raise it when a saved type or the meaning of a pass changes.
 const VERSION: u32 = 1;
 
+#[derive(Clone, Debug, Default)]
 pub struct Saved {
     path: Option<PathBuf>,
     identity: u128,
@@ -46,6 +47,16 @@ impl Saved {
         let name = xxh3_128(format!("{}\0{}\0{settings}", first.name, first.root_len).as_bytes());
         let path = folder.map(|folder| folder.join("catalog").join(format!("{name:032x}.{kind}")));
         Self { path, identity: table.identity_hash() ^ name }
+    }
+
+    /// The entry for a further pass over the same data.
+    pub fn child(&self, kind: &str, settings: &dyn std::fmt::Debug) -> Self {
+        let name = xxh3_128(
+            format!("{:?}\0{settings:?}", self.path.as_deref().map(Path::file_name)).as_bytes(),
+        );
+        let path =
+            self.path.as_ref().map(|path| path.with_file_name(format!("{name:032x}.{kind}")));
+        Self { path, identity: self.identity ^ name }
     }
 
     pub fn identity(&self) -> u128 {

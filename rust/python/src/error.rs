@@ -7,6 +7,8 @@ use rowpane_core::Error;
 pyo3::import_exception!(rowpane._errors, RowpaneError);
 pyo3::import_exception!(rowpane._errors, DataError);
 pyo3::import_exception!(rowpane._errors, StateError);
+pyo3::import_exception!(rowpane._errors, UnknownSeries);
+pyo3::import_exception!(rowpane._errors, Unsorted);
 
 pub fn to_exception(error: Error) -> PyErr {
     let message = error.to_string();
@@ -19,6 +21,8 @@ pub fn to_exception(error: Error) -> PyErr {
         Error::DuplicateIds(duplicates) => crate::index::duplicate_error(&duplicates),
         Error::UnknownId(unknown) => crate::index::unknown_error(&unknown, None),
         Error::Io { kind, .. } => std::io::Error::new(kind, message).into(),
+        Error::UnknownSeries(_) => UnknownSeries::new_err(message),
+        Error::Unsorted(job) => Unsorted::new_err((crate::sorting::SortJob(job),)),
         Error::Cancelled => PyKeyboardInterrupt::new_err(message),
         Error::Internal(_) => RowpaneError::new_err(message),
     }

@@ -5,6 +5,9 @@ mod call;
 mod error;
 mod index;
 mod order;
+mod output;
+mod sorting;
+mod view;
 
 use pyo3::prelude::*;
 use rowpane_core::process;
@@ -26,5 +29,7 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(default_threads, module)?)?;
     module.add_function(wrap_pyfunction!(share_cores_with, module)?)?;
     index::register(module)?;
+    sorting::register(module)?;
+    view::register(module)?;
     Ok(())
 }

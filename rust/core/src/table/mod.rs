@@ -15,7 +15,7 @@ use arrow_schema::DataType;
 
 pub use columns::Request;
 pub use convert::convert;
-pub use open::{Location, Options};
+pub use open::{Location, Options, REMOTE_READERS, reading_pool};
 
 use self::columns::Origin;
 use crate::cast::Misfit;
@@ -23,6 +23,9 @@ use crate::catalog::ParquetFile;
 use crate::decode::Decoder;
 use crate::dtype::Scalar;
 use crate::{Error, Result, nested};
+
+/// Columns to read together. Each has a page or two in memory, so more would not stay bounded.
+pub const BUNDLE: usize = 8;
 
 /// The number of a row's file.
 pub const FILE_COLUMN: &str = "__file__";

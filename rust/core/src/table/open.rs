@@ -10,7 +10,7 @@ use serde::Deserialize;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::columns::{self, Origin, Request};
-use super::{Part, Table};
+use super::{Part, Rows, Table};
 use crate::decode::Decoder;
 use crate::saved::Saved;
 use crate::storage::{self, Object, StorageOptions};
@@ -63,18 +63,15 @@ pub struct Options {
     pub cache_dir: Option<PathBuf>,
 }
 
-/// The pool for passes over `objects`: remote reads wait far more than they compute.
-fn reading_pool<'a>(
-    mut objects: impl Iterator<Item = &'a Object>,
-    threads: Option<usize>,
-) -> Result<Arc<ThreadPool>> {
-    let is_remote = objects.any(|object| object.backend.is_remote());
+/// The pool for passes over a table: remote reads wait far more than they compute.
+pub fn reading_pool(is_remote: bool, threads: Option<usize>) -> Result<Arc<ThreadPool>> {
     process::pool(if is_remote { Some(REMOTE_READERS) } else { threads })
 }
 
 impl Table {
     pub fn open(objects: Vec<Object>, options: &Options, watch: &Watch) -> Result<Self> {
-        let pool = reading_pool(objects.iter(), options.threads)?;
+        let pool =
+            reading_pool(objects.iter().any(|object| object.backend.is_remote()), options.threads)?;
         let wanted: Option<HashSet<_>> =
             options.columns.as_ref().map(|all| all.iter().map(|request| &*request.name).collect());
         let files = pool.install(|| catalog::read(objects, wanted.as_ref(), watch))?;
@@ -123,7 +120,7 @@ impl Table {
     }
 
     pub fn reading_pool(&self, threads: Option<usize>) -> Result<Arc<ThreadPool>> {
-        reading_pool(self.files.iter().map(|file| &file.object), threads)
+        reading_pool(self.is_remote(), threads)
     }
 
     fn find_parts(&self, options: &Options, watch: &Watch) -> Result<Vec<Part>> {

@@ -1,0 +1,138 @@
+"""Checking what users pass, and putting it in the JSON form that the core reads."""
+
+import datetime
+import math
+import operator
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rowpane._cache_dir import cache_folder
+from rowpane._protocol import Indices
+from rowpane._units import parse_bytes
+
+PathLike: TypeAlias = str | os.PathLike[str]
+Paths: TypeAlias = PathLike | Sequence[PathLike]
+Names: TypeAlias = str | Sequence[str]
+Json: TypeAlias = Any
+
+# Offsets and strides stay far enough from int64's ends that sums of them cannot overflow.
+MOST_ROWS = 2**40
+MOST_THREADS = 1024
+
+_NANOS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9, "m": 60 * 10**9, "h": 3600 * 10**9}
+_NANOS |= {"min": _NANOS["m"], "d": 24 * _NANOS["h"], "w": 7 * 24 * _NANOS["h"]}
+_DURATION_PART = r"\s*(\d+(?:\.\d+)?)\s*(ns|us|ms|s|min|m|[hH]|[dD]|[wW])\s*"
+
+
+def integer(name: str, value: Any, least: int, most: int = MOST_ROWS) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{name} must be an integer, not {value!r}")
+    if not least <= value <= most:
+        bound = f"at least {least}" if value < least else f"at most {most}"
+        raise ValueError(f"{name} must be {bound}, not {value}")
+    return operator.index(value)
+
+
+def choice(name: str, value: Any, allowed: Sequence[str | None]) -> Any:
+    if not isinstance(value, str | None) or value not in allowed:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, allowed))}, not {value!r}")
+    return value
+
+
+def names(name: str, value: Names | None) -> list[str]:
+    """One column name or several. A set is refused, since its order differs between processes."""
+    if value is None:
+        return []
+    is_ordered = isinstance(value, Iterable) and not isinstance(value, str | set | frozenset)
+    found = list(value) if is_ordered else [value]
+    if not all(isinstance(item, str) for item in found):
+        raise TypeError(f"{name} must be a column name or a list of them, not {value!r}")
+    return [str(item) for item in found]
+
+
+def indices(values: ArrayLike) -> Indices:
+    array = np.asarray(values)
+    if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
+        raise TypeError(
+            f"indices must be a flat sequence of integers, not {array.ndim}-d {array.dtype}"
+        )
+    if array.dtype == np.uint64 and array.size and array.max() >= 2**63:
+        raise IndexError(f"index {array.max()} is out of range")
+    return array.astype(np.int64, copy=False)
+
+
+def location(path: Paths, storage_options: Mapping[str, Any] | None) -> Json:
+    def text(one: Any) -> str:
+        if not isinstance(one, str | os.PathLike):
+            raise TypeError(
+                f"expected a file, folder, glob or URL, or a list of them, not {type(one).__name__}"
+            )
+        name = os.fsdecode(one)
+        if not name:
+            raise FileNotFoundError("the path is empty; give a file, folder, glob or URL")
+        # Absolute, so that a worker in another directory opens the same files.
+        return name if "://" in name else os.path.abspath(os.path.expanduser(name))
+
+    is_many = isinstance(path, Iterable) and not isinstance(path, str | bytes | set | frozenset)
+    options = {
+        key: str(option).lower() if isinstance(option, bool) else str(option)
+        for key, option in (storage_options or {}).items()
+        if option is not None
+    }
+    many: Any = path if is_many else [path]
+    return {"paths": [text(one) for one in many], "storage_options": options}
+
+
+def resources(memory: int | str, threads: int | None, cache_dir: PathLike | None) -> Json:
+    return {
+        "memory": parse_bytes(memory),
+        "threads": None if threads is None else integer("threads", threads, 1, MOST_THREADS),
+        "cache_dir": os.path.abspath(cache_folder(cache_dir)),
+    }
+
+
+def value(given: Any) -> Json:
+    """A key, a time or a fill."""
+    if isinstance(given, np.datetime64):
+        return str(given.astype("M8[D]") if np.datetime_data(given.dtype)[0] in "YW" else given)
+    if isinstance(given, datetime.date):
+        return given.isoformat()
+    if isinstance(given, datetime.timedelta | np.timedelta64):
+        return {"nanos": int(np.timedelta64(given).astype("m8[ns]").astype(np.int64))}
+    if isinstance(given, np.generic):
+        given = given.item()
+    if isinstance(given, float) and not math.isfinite(given):
+        return {"float": str(given)}
+    if isinstance(given, bytes):
+        return list(given)
+    # Lists and dicts are what this function made of bytes and durations before they were saved.
+    if given is None or isinstance(given, bool | int | float | str | list | dict):
+        return given
+    raise TypeError(f"expected a number, text, a date or a duration, not {given!r}")
+
+
+def values(column: Iterable[Any]) -> list[Json]:
+    """A column of keys or vocabulary entries."""
+    if isinstance(column, np.ndarray) and column.dtype.kind in "biuU":
+        return list(column.tolist())
+    return [value(item) for item in column]
+
+
+def gap(given: Any) -> Json:
+    """`max_gap`: a number, a duration, or text such as "1h" and "1h30m"."""
+    if isinstance(given, str):
+        if not re.fullmatch(f"(?:{_DURATION_PART})+", given):
+            raise ValueError(f"max_gap={given!r} is not a duration such as '90s', '1h30m' or '2d'")
+        parts = re.findall(_DURATION_PART, given)
+        found = {"nanos": sum(round(float(count) * _NANOS[unit.lower()]) for count, unit in parts)}
+    else:
+        found = value(given)
+    size = found.get("nanos") if isinstance(found, dict) else found
+    if isinstance(size, bool) or not isinstance(size, int | float) or not 0 < size < 2**63:
+        raise ValueError(f"max_gap must be a positive number or duration, not {given!r}")
+    return found

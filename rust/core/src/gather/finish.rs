@@ -1,0 +1,149 @@
+//! What happens to float values just after their copy, while they are in the nearest cache.
+
+use half::f16;
+
+use crate::dtype::DType;
+
+/// Short rows are repeated up to this many values, so that the scaling loop fills whole vectors.
+const TILE: usize = 64;
+
+trait Real: bytemuck::Pod + Into<f64> + PartialEq {
+    fn narrow(wide: f64) -> Self;
+}
+
+impl Real for f16 {
+    fn narrow(wide: f64) -> Self {
+        Self::from_f64(wide)
+    }
+}
+
+impl Real for f32 {
+    fn narrow(wide: f64) -> Self {
+        wide as Self
+    }
+}
+
+impl Real for f64 {
+    fn narrow(wide: f64) -> Self {
+        wide
+    }
+}
+
+/// Means and inverse spreads of whole rows.
+#[derive(Default)]
+pub struct Tile {
+    means: Vec<f64>,
+    factors: Vec<f64>,
+}
+
+impl Tile {
+    pub fn set(&mut self, means: &[f64], spreads: &[f64]) {
+        self.means.clear();
+        self.factors.clear();
+        self.means.extend(means);
+        self.factors.extend(spreads.iter().map(|spread| spread.recip()));
+        while (1..TILE).contains(&self.means.len()) {
+            self.means.extend_from_within(..);
+            self.factors.extend_from_within(..);
+        }
+    }
+}
+
+pub struct Finish<'a> {
+    pub values: &'a mut [u8],
+    pub scale: Option<&'a Tile>,
+    /// NaNs are replaced by the fill, and marked 0 among 1s.
+    pub mask: Option<(&'a mut [u8], &'a [u8])>,
+}
+
+impl Finish<'_> {
+    pub fn run(self, dtype: DType) {
+        #[cfg(target_arch = "x86_64")]
+        if is_x86_feature_detected!("avx2") {
+            // SAFETY: the processor has AVX2.
+            return unsafe { self.with_avx2(dtype) };
+        }
+        self.portable(dtype);
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    #[target_feature(enable = "avx2")]
+    fn with_avx2(self, dtype: DType) {
+        self.portable(dtype);
+    }
+
+    #[inline(always)]
+    fn portable(self, dtype: DType) {
+        match dtype.size() {
+            2 => self.typed::<f16>(),
+            4 => self.typed::<f32>(),
+            _ => self.typed::<f64>(),
+        }
+    }
+
+    #[inline(always)]
+    fn typed<T: Real>(self) {
+        let values: &mut [T] = bytemuck::cast_slice_mut(self.values);
+        // Masks come first, so that they speak of the data and never of the arithmetic.
+        let mask = self.mask.map(|(mask, fill)| {
+            for (real, &value) in mask.iter_mut().zip(&*values) {
+                #[allow(clippy::eq_op)]
+                let is_number = value == value;
+                *real = is_number.into();
+            }
+            (mask, bytemuck::pod_read_unaligned::<T>(fill))
+        });
+        if let Some(tile) = self.scale {
+            for rows in values.chunks_mut(tile.means.len().max(1)) {
+                for ((value, mean), factor) in rows.iter_mut().zip(&tile.means).zip(&tile.factors) {
+                    *value = T::narrow(((*value).into() - mean) * factor);
+                }
+            }
+        }
+        if let Some((mask, fill)) = mask.filter(|(mask, _)| mask.contains(&0)) {
+            for (value, &real) in values.iter_mut().zip(&*mask) {
+                *value = if real == 0 { fill } else { *value };
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn vector_and_portable_code_scale_and_mask_alike() {
+        let stored: Vec<f32> =
+            (0..300).map(|at| if at % 7 == 0 { f32::NAN } else { at as f32 }).collect();
+        let (means, spreads) = ([1.0, 2.0, 3.0], [2.0, 4.0, 8.0]);
+        let scaled = |(at, value): (usize, &f32)| {
+            if value.is_nan() {
+                -1.0
+            } else {
+                (value - means[at % 3] as f32) / spreads[at % 3] as f32
+            }
+        };
+        let mut tile = Tile::default();
+        tile.set(&means, &spreads);
+        for is_portable in [false, true] {
+            let (mut values, mut mask, fill) =
+                (stored.clone(), vec![9; 300], (-1f32).to_ne_bytes());
+            let finish = Finish {
+                values: bytemuck::cast_slice_mut(&mut values),
+                scale: Some(&tile),
+                mask: Some((&mut mask, &fill)),
+            };
+            if is_portable {
+                finish.portable(DType::Float(4))
+            } else {
+                finish.run(DType::Float(4))
+            }
+            assert_eq!(values, stored.iter().enumerate().map(scaled).collect::<Vec<_>>());
+            assert_eq!(
+                mask,
+                stored.iter().map(|value| u8::from(!value.is_nan())).collect::<Vec<_>>()
+            );
+        }
+    }
+}

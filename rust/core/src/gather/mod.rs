@@ -1,0 +1,179 @@
+//! Blocks into a batch.
+
+mod field;
+mod finish;
+mod output;
+mod pieces;
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use rayon::prelude::*;
+
+pub use field::{Field, Nulls, OffsetRun, Pad, Scale};
+pub use output::{Output, Values};
+pub use pieces::Window;
+
+use self::output::{Canvas, LastTile};
+use self::pieces::{Piece, Source};
+use crate::cache::store::Store;
+use crate::cache::{Block, Cache, Need, hull};
+use crate::table::REMOTE_READERS;
+use crate::{Result, Watch, process};
+
+/// A batch is shared out among threads in parts of about this size; a smaller one is not worth it.
+const BYTES_PER_JOB: usize = 2 << 20;
+/// How many pieces ahead of the copy their memory is asked for.
+const LOOK_AHEAD: usize = 4;
+
+pub struct Gather<'a> {
+    pub cache: &'a Cache,
+    /// The data, and in a forecast the future table.
+    pub stores: &'a [Arc<Store>],
+    pub fields: &'a [Field],
+    pub pad: Option<Pad>,
+    pub least_offset: i64,
+}
+
+impl Gather<'_> {
+    /// About how much of a batch one sample takes.
+    pub fn sample_bytes(&self) -> usize {
+        let bytes = |field: &Field| {
+            let (store, pane) = (&self.stores[0], &self.stores[0].panes[field.pane]);
+            field.rows().saturating_mul(
+                store.row_bytes(field.pane) + if field.has_mask { pane.width() } else { 0 },
+            )
+        };
+        self.fields.iter().map(bytes).fold(0, usize::saturating_add)
+    }
+
+    /// The `samples` windows that `window` gives. Must be called on a pool.
+    pub fn run(
+        &self,
+        samples: usize,
+        window: &(dyn Fn(usize) -> Window + Sync),
+        watch: &Watch,
+    ) -> Result<Vec<Output>> {
+        let canvases = self
+            .fields
+            .iter()
+            .map(|field| Canvas::new(field, &self.stores[0], samples))
+            .collect::<Result<Vec<_>>>()?;
+        let per_job = (BYTES_PER_JOB / self.sample_bytes().max(1)).clamp(1, 1 << 14);
+        let job = |job: usize| {
+            watch.check()?;
+            let mut pieces = Vec::with_capacity(per_job.min(samples) * (self.fields.len() + 1));
+            for sample in job * per_job..samples.min((job + 1) * per_job) {
+                self.cut(sample, &window(sample), &mut pieces);
+            }
+            self.copy_resident(&canvases, pieces)
+        };
+        let mut missing = (0..samples.div_ceil(per_job))
+            .into_par_iter()
+            .map(job)
+            .collect::<Result<Vec<_>>>()?
+            .concat();
+        if !missing.is_empty() {
+            missing.sort_by_key(|piece| piece.source);
+            match self.stores.iter().any(|store| store.rows.is_remote()) {
+                true => process::pool(Some(REMOTE_READERS))?
+                    .install(|| self.copy_missing(&canvases, &missing, watch))?,
+                false => self.copy_missing(&canvases, &missing, watch)?,
+            }
+        }
+        let mut outputs = Vec::new();
+        canvases.into_iter().try_for_each(|canvas| canvas.finish(&mut outputs))?;
+        Ok(outputs)
+    }
+
+    fn need(&self, (store, block): Source, piece: &Piece) -> Need<'_> {
+        Need {
+            store: &self.stores[store],
+            block,
+            rows: piece.rows(),
+            is_overhang: piece.is_overhang,
+        }
+    }
+
+    /// Writes the padding and whatever is in the cache, and returns the other pieces.
+    fn copy_resident(&self, canvases: &[Canvas<'_>], pieces: Vec<Piece>) -> Result<Vec<Piece>> {
+        let (mut needs, mut numbers) = (Vec::<Need<'_>>::new(), HashMap::default());
+        let need_of = |piece: &Piece| {
+            let source = piece.source?;
+            let number = *numbers.entry(source).or_insert_with(|| {
+                needs.push(self.need(source, piece));
+                needs.len() - 1
+            });
+            needs[number].rows = hull(&needs[number].rows, &piece.rows());
+            Some(number)
+        };
+        let numbers: Vec<_> = pieces.iter().map(need_of).collect();
+        let blocks = self.cache.resident(&needs);
+        let block_of = |piece: usize| blocks[(*numbers.get(piece)?)?].as_deref();
+        let (mut missing, mut tile) = (Vec::new(), LastTile::default());
+        for (number, piece) in pieces.iter().enumerate() {
+            if let Some(block) = block_of(number + LOOK_AHEAD) {
+                warm(block, &pieces[number + LOOK_AHEAD]);
+            }
+            // SAFETY: `cut` made each piece once, and it is written here or in `copy_missing`.
+            unsafe {
+                match (piece.source, block_of(number)) {
+                    (None, _) => canvases[piece.field].pad(piece),
+                    (Some((store, _)), Some(block)) => {
+                        canvases[piece.field].copy(piece, &self.stores[store], block, &mut tile)?
+                    }
+                    (Some(_), None) => missing.push(*piece),
+                }
+            }
+        }
+        Ok(missing)
+    }
+
+    /// Goes block by block, so that a request of any spread decodes each once and fits the budget.
+    fn copy_missing(&self, canvases: &[Canvas<'_>], pieces: &[Piece], watch: &Watch) -> Result<()> {
+        let mut waiting: Vec<_> = pieces.chunk_by(|a, b| a.source == b.source).collect();
+        // Blocks that others are decoding come last, so that threads do not queue for the same one.
+        for patient in [false, true] {
+            let try_block = |pieces: &&[Piece]| {
+                let Some(source) = pieces[0].source else { return Ok(true) };
+                let mut need = self.need(source, &pieces[0]);
+                for piece in *pieces {
+                    (need.rows, need.is_overhang) =
+                        (hull(&need.rows, &piece.rows()), need.is_overhang && piece.is_overhang);
+                }
+                let Some(block) = self.cache.get(&need, patient, watch)? else { return Ok(false) };
+                let mut tile = LastTile::default();
+                // SAFETY: each piece is in one group, and a group that was copied is not tried again.
+                pieces.iter().try_for_each(|piece| unsafe {
+                    canvases[piece.field].copy(piece, need.store, &block, &mut tile)
+                })?;
+                Ok(true)
+            };
+            let done =
+                waiting.par_iter().with_max_len(1).map(try_block).collect::<Result<Vec<bool>>>()?;
+            waiting = waiting
+                .into_iter()
+                .zip(done)
+                .filter(|(_, done)| !done)
+                .map(|(pieces, _)| pieces)
+                .collect();
+        }
+        Ok(())
+    }
+}
+
+/// Asks for the start of a piece. The processor's own prefetcher takes over from there.
+fn warm(block: &Block, piece: &Piece) {
+    #[cfg(target_arch = "x86_64")]
+    if let crate::cache::store::PaneData::Fixed { values, .. } = &block.panes[piece.pane] {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        let row_bytes = values.len() / (block.rows.end - block.rows.start) as usize;
+        let bytes = &values[(piece.row - block.rows.start) as usize * row_bytes..];
+        for byte in bytes.iter().take((piece.len * row_bytes).min(512)).step_by(64) {
+            // SAFETY: every x86-64 processor has SSE, and a prefetch never faults.
+            unsafe { _mm_prefetch::<_MM_HINT_T0>(std::ptr::from_ref(byte).cast()) };
+        }
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = (block, piece);
+}

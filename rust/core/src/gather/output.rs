@@ -1,0 +1,270 @@
+//! The arrays of a batch, while several threads fill them and once they are done.
+
+use std::sync::Mutex;
+
+use arrow_array::{Array, ArrayRef, UInt64Array, new_null_array};
+
+use super::field::{Field, Nulls};
+use super::finish::{Finish, Tile};
+use super::pieces::Piece;
+use crate::buffer::Buffer;
+use crate::cache::Block;
+use crate::cache::store::{Pane, PaneData, Store};
+use crate::cast::{Misfit, raw_bytes};
+use crate::dtype::{DType, Scalar};
+use crate::process::lock;
+use crate::table::Column;
+use crate::{Error, Result};
+
+pub enum Values {
+    Fixed(DType, Buffer),
+    /// A carrier array of such values, or of lists of them, that may hold nulls.
+    Objects(Scalar, ArrayRef),
+}
+
+/// One array of a batch.
+pub struct Output {
+    pub name: String,
+    pub shape: Vec<usize>,
+    pub values: Values,
+}
+
+impl Output {
+    /// A flat carrier array: NumPy values, unless it holds text or nulls.
+    pub fn of_array(name: &str, scalar: Scalar, array: ArrayRef) -> Result<Self> {
+        let shape = vec![array.len()];
+        let values = match scalar.fixed().filter(|_| array.null_count() == 0) {
+            Some(dtype) => Values::Fixed(dtype, Buffer::copy_of(&raw_bytes(&array))?),
+            None => Values::Objects(scalar, array),
+        };
+        Ok(Self { name: name.into(), shape, values })
+    }
+
+    pub fn of_numbers<T: bytemuck::Pod>(
+        name: &str,
+        dtype: DType,
+        shape: Vec<usize>,
+        numbers: &[T],
+    ) -> Result<Self> {
+        Ok(Self {
+            name: name.into(),
+            shape,
+            values: Values::Fixed(dtype, Buffer::copy_of(bytemuck::cast_slice(numbers))?),
+        })
+    }
+}
+
+/// A buffer whose rows are written by several threads.
+struct SharedRows {
+    buffer: Buffer,
+    start: *mut u8,
+    len: usize,
+    row_bytes: usize,
+}
+
+// SAFETY: `start` points into `buffer`, which this owns, and `rows` has its callers keep apart.
+unsafe impl Sync for SharedRows {}
+
+impl SharedRows {
+    fn new(rows: usize, row_bytes: usize) -> Result<Self> {
+        let len = rows.saturating_mul(row_bytes);
+        let mut buffer = Buffer::new(len)?;
+        Ok(Self { start: buffer.as_mut_ptr(), buffer, len, row_bytes })
+    }
+
+    /// # Safety
+    /// No other reference to these rows may be alive.
+    #[allow(clippy::mut_from_ref)]
+    unsafe fn rows(&self, piece: &Piece) -> &mut [u8] {
+        let (from, len) = (piece.place * self.row_bytes, piece.len * self.row_bytes);
+        assert!(from + len <= self.len);
+        // SAFETY: in bounds by the line above, and exclusive by the caller's promise. Moving a
+        // `Buffer` does not move its bytes.
+        unsafe { std::slice::from_raw_parts_mut(self.start.add(from), len) }
+    }
+}
+
+enum Contents {
+    Fixed(DType, SharedRows),
+    /// Arrays that were taken from blocks, with the output row of each of their rows.
+    Objects(Column, Mutex<Vec<(ArrayRef, Vec<usize>)>>),
+}
+
+/// One field of a batch in the making. Every row is written by exactly one piece.
+pub struct Canvas<'a> {
+    field: &'a Field,
+    samples: usize,
+    width: usize,
+    contents: Contents,
+    mask: Option<SharedRows>,
+}
+
+/// The tile that was made last, and the field and series that it is for.
+pub type LastTile = (Option<(usize, usize)>, Tile);
+
+impl<'a> Canvas<'a> {
+    pub fn new(field: &'a Field, store: &Store, samples: usize) -> Result<Self> {
+        let (pane, rows) = (&store.panes[field.pane], samples.saturating_mul(field.rows()));
+        let contents = match pane {
+            Pane::Fixed { dtype, .. } => {
+                Contents::Fixed(*dtype, SharedRows::new(rows, pane.width() * dtype.size())?)
+            }
+            Pane::Objects { column } => {
+                Contents::Objects(store.rows.columns()[*column].clone(), Mutex::default())
+            }
+        };
+        let mask = field.has_mask.then(|| SharedRows::new(rows, pane.width())).transpose()?;
+        Ok(Self { field, samples, width: pane.width(), contents, mask })
+    }
+
+    /// # Safety
+    /// Each piece of a batch is given to `pad` or to `copy`, once.
+    pub unsafe fn pad(&self, piece: &Piece) {
+        if let Some(mask) = &self.mask {
+            // SAFETY: the piece's rows are its own.
+            unsafe { mask.rows(piece) }.fill(0);
+        }
+        if let Contents::Fixed(_, values) = &self.contents {
+            // SAFETY: as above.
+            fill(unsafe { values.rows(piece) }, &self.field.fill);
+        }
+    }
+
+    /// # Safety
+    /// As for `pad`.
+    pub unsafe fn copy(
+        &self,
+        piece: &Piece,
+        store: &Store,
+        block: &Block,
+        tile: &mut LastTile,
+    ) -> Result<()> {
+        // SAFETY: the piece's rows are its own.
+        let mut mask = self.mask.as_ref().map(|mask| unsafe { mask.rows(piece) });
+        let first = (piece.row - block.rows.start) as usize;
+        let source_row = |row: usize| first + row * piece.step;
+        let refuse = |row: usize, place: usize| {
+            let why = "is null. Pass nulls=\"mask\" to fill it in, or nulls=\"skip\" to leave its windows out".into();
+            store.rows.misfit(
+                store.panes[piece.pane].column_at(place),
+                block.rows.start,
+                Misfit { at: source_row(row), why },
+            )
+        };
+        // An edge is padding, whatever it holds.
+        let forgives = self.field.nulls == Nulls::Mask || piece.is_edge();
+        match (&self.contents, &block.panes[piece.pane]) {
+            (Contents::Fixed(dtype, out), PaneData::Fixed { values, nulls }) => {
+                // SAFETY: as above.
+                let (row_bytes, out) = (out.row_bytes, unsafe { out.rows(piece) });
+                if piece.step == 1 {
+                    out.copy_from_slice(&values[first * row_bytes..][..out.len()]);
+                } else {
+                    for (row, out) in out.chunks_exact_mut(row_bytes.max(1)).enumerate() {
+                        out.copy_from_slice(&values[source_row(row) * row_bytes..][..row_bytes]);
+                    }
+                }
+                let masks_nans = dtype.is_float()
+                    && (self.field.nulls == Nulls::Mask
+                        || (forgives && self.field.nulls == Nulls::Skip));
+                if masks_nans || self.field.scale.is_some() {
+                    let scale = self.field.scale.as_ref().map(|scale| {
+                        let wanted = Some((
+                            piece.field,
+                            if scale.fitted.is_some() { piece.series } else { 0 },
+                        ));
+                        if std::mem::replace(&mut tile.0, wanted) != wanted {
+                            let (means, spreads) = scale.of(piece.series, self.width);
+                            tile.1.set(means, spreads);
+                        }
+                        &tile.1
+                    });
+                    let mask = mask
+                        .as_deref_mut()
+                        .filter(|_| masks_nans)
+                        .map(|mask| (mask, &self.field.fill[..]));
+                    Finish { values: out, scale, mask }.run(*dtype);
+                }
+                if let Some(mask) = mask.as_deref_mut().filter(|_| !masks_nans || piece.is_edge()) {
+                    mask.fill((!piece.is_edge()).into());
+                }
+                let Some(nulls) = nulls else { return Ok(()) };
+                for row in 0..piece.len {
+                    for place in (0..self.width)
+                        .filter(|place| nulls.get_bit(source_row(row) * self.width + place))
+                    {
+                        let value = row * self.width + place;
+                        let Some(mask) = mask.as_deref_mut().filter(|_| forgives) else {
+                            return Err(refuse(row, place));
+                        };
+                        mask[value] = 0;
+                        out[value * dtype.size()..][..dtype.size()]
+                            .copy_from_slice(&self.field.fill);
+                    }
+                }
+            }
+            (Contents::Objects(_, parts), PaneData::Objects(array)) => {
+                for row in 0..piece.len {
+                    let is_null = array.is_null(source_row(row));
+                    if is_null && !forgives && self.field.nulls != Nulls::Keep {
+                        return Err(refuse(row, 0));
+                    }
+                    mask.iter_mut()
+                        .for_each(|mask| mask[row] = (!is_null && !piece.is_edge()).into());
+                }
+                // A copy, since a slice would keep the block's memory alive behind the budget's back.
+                let rows =
+                    UInt64Array::from_iter_values((0..piece.len).map(|row| source_row(row) as u64));
+                let taken = arrow_select::take::take(array, &rows, None).map_err(too_large)?;
+                lock(parts).push((taken, (piece.place..piece.place + piece.len).collect()));
+            }
+            _ => unreachable!("a canvas is made for its pane"),
+        }
+        Ok(())
+    }
+
+    pub fn finish(self, outputs: &mut Vec<Output>) -> Result<()> {
+        let shape = [&[self.samples], &self.field.shape[..]].concat();
+        let values = match self.contents {
+            Contents::Fixed(dtype, values) => Values::Fixed(dtype, values.buffer),
+            Contents::Objects(column, parts) => {
+                let (padding, parts) =
+                    (new_null_array(&column.carrier(), 1), std::mem::take(&mut *lock(&parts)));
+                let mut picks = vec![(parts.len(), 0); self.samples * self.field.rows()];
+                for (part, (_, places)) in parts.iter().enumerate() {
+                    places.iter().enumerate().for_each(|(row, &place)| picks[place] = (part, row));
+                }
+                let arrays: Vec<_> = parts
+                    .iter()
+                    .map(|(array, _)| array)
+                    .chain([&padding])
+                    .map(AsRef::as_ref)
+                    .collect();
+                Values::Objects(
+                    column.scalar,
+                    arrow_select::interleave::interleave(&arrays, &picks).map_err(too_large)?,
+                )
+            }
+        };
+        outputs.push(Output { name: self.field.name.clone(), shape: shape.clone(), values });
+        outputs.extend(self.mask.map(|mask| Output {
+            name: self.field.mask_name(),
+            shape,
+            values: Values::Fixed(DType::Bool, mask.buffer),
+        }));
+        Ok(())
+    }
+}
+
+fn too_large(why: arrow_schema::ArrowError) -> Error {
+    Error::Argument(format!(
+        "one column of a batch cannot hold over 2 GiB of text, bytes or lists ({why}); take fewer samples"
+    ))
+}
+
+fn fill(out: &mut [u8], value: &[u8]) {
+    match value.iter().all(|&byte| byte == 0) {
+        true => out.fill(0),
+        false => out.chunks_exact_mut(value.len()).for_each(|slot| slot.copy_from_slice(value)),
+    }
+}

@@ -1,0 +1,67 @@
+//! Work that runs on the pool while its caller does something else.
+
+use std::sync::mpsc::{Receiver, RecvTimeoutError, sync_channel};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use crate::error::catch_panic;
+use crate::process::{self, lock};
+use crate::{Error, Result, Watch};
+
+/// Dropping it cancels the work.
+pub struct Pending<T> {
+    outcome: std::mem::ManuallyDrop<Mutex<Receiver<Result<T>>>>,
+    watch: Arc<Watch>,
+    pid: u32,
+}
+
+impl<T: Send + 'static> Pending<T> {
+    pub fn spawn(
+        threads: Option<usize>,
+        work: impl FnOnce(&Watch) -> Result<T> + Send + 'static,
+    ) -> Result<Self> {
+        let ((sender, receiver), watch) = (sync_channel(1), Arc::new(Watch::default()));
+        let own_watch = watch.clone();
+        process::pool(threads)?.spawn(move || {
+            _ = sender.send(own_watch.check().and_then(|()| catch_panic(|| work(&own_watch))))
+        });
+        Ok(Self {
+            outcome: std::mem::ManuallyDrop::new(Mutex::new(receiver)),
+            watch,
+            pid: std::process::id(),
+        })
+    }
+
+    /// The result, once; `None` if it is not there within `patience`.
+    pub fn wait(&self, patience: Duration) -> Result<Option<T>> {
+        if self.pid != std::process::id() {
+            return Err(Error::Argument(
+                "this batch was started before a fork; iterate anew in the child".into(),
+            ));
+        }
+        match lock(&self.outcome).recv_timeout(patience) {
+            Ok(outcome) => outcome.map(Some),
+            Err(RecvTimeoutError::Timeout) => Ok(None),
+            Err(RecvTimeoutError::Disconnected) => {
+                Err(Error::Argument("this batch was handed out already".into()))
+            }
+        }
+    }
+}
+
+impl<T> Pending<T> {
+    pub fn cancel(&self) {
+        self.watch.cancel();
+    }
+}
+
+impl<T> Drop for Pending<T> {
+    fn drop(&mut self) {
+        self.cancel();
+        // In a forked child the channel's lock may belong to a thread that is gone.
+        if self.pid == std::process::id() {
+            // SAFETY: the field is not used again.
+            unsafe { std::mem::ManuallyDrop::drop(&mut self.outcome) };
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! Passes over a table's rows: series, time order, gaps, nulls and vocabularies.
+
+pub mod nulls;
+pub mod series;
+pub mod time;
+pub mod vocabulary;
+
+use std::ops::Range;
+
+use rayon::ThreadPool;
+use rayon::prelude::*;
+
+use crate::table::{Rows, Sink};
+use crate::{Result, Watch};
+
+/// Passes may take this much for their readers' buffers, whatever the number of threads.
+const SCRATCH_BYTES: u64 = 64 << 20;
+
+pub struct Pass<'a> {
+    pub rows: &'a dyn Rows,
+    pub pool: &'a ThreadPool,
+    pub watch: &'a Watch,
+}
+
+impl Pass<'_> {
+    /// Maps the chunks in parallel and hands the results to `join` in order, while it says to go on.
+    /// Only a few are alive at once, and results and errors never depend on the number of threads.
+    pub fn fold<T: Send>(
+        &self,
+        map: impl Fn(usize) -> Result<T> + Sync,
+        mut join: impl FnMut(T) -> bool,
+    ) -> Result<()> {
+        let (chunks, threads) = (self.rows.num_chunks(), self.pool.current_num_threads());
+        self.watch.begin(chunks as u64);
+        let map = |chunk| {
+            self.watch.check()?;
+            self.watch.advance(1);
+            map(chunk)
+        };
+        let mut start = 0;
+        while start < chunks {
+            let scratch = (0..self.rows.columns().len())
+                .map(|column| self.rows.facts(start, column).scratch_bytes)
+                .max();
+            let fitting = (SCRATCH_BYTES / (2 * scratch.unwrap_or(0)).max(1)).max(2) as usize;
+            let end = chunks.min(start + if fitting < threads { fitting } else { 8 * threads });
+            let results: Vec<_> = self
+                .pool
+                .install(|| (start..end).into_par_iter().with_max_len(1).map(map).collect());
+            for result in results {
+                if !join(result?) {
+                    return Ok(());
+                }
+            }
+            start = end;
+        }
+        Ok(())
+    }
+}
+
+/// Reads sorted `ranges` of one chunk in one go, and hands `sink` only their rows.
+pub fn read_ranges(
+    rows: &dyn Rows,
+    ranges: &[Range<u64>],
+    columns: &[usize],
+    sink: &mut Sink<'_>,
+) -> Result<()> {
+    let Some((first, last)) = ranges.first().zip(ranges.last()) else { return Ok(()) };
+    rows.read(first.start..last.end, columns, &mut |start, arrays| {
+        let end = start + arrays[0].len() as u64;
+        let met = ranges[ranges.partition_point(|range| range.end <= start)..].iter();
+        met.take_while(|range| range.start < end).try_for_each(|range| {
+            let (from, to) = (range.start.max(start), range.end.min(end));
+            let slice = |array: &arrow_array::ArrayRef| {
+                array.slice((from - start) as usize, (to - from) as usize)
+            };
+            sink(from, &arrays.iter().map(slice).collect::<Vec<_>>())
+        })
+    })
+}

@@ -1,0 +1,74 @@
+//! Codes for the values of a column: the same in every file, unlike Parquet's dictionary codes.
+
+use std::sync::Arc;
+
+use arrow_array::{Array, ArrayRef, Int64Array};
+use foldhash::{HashMap, HashSet};
+
+use super::Pass;
+use super::nulls::RowRanges;
+use crate::keys::{self, KeyList};
+use crate::{Error, Result, nested};
+
+/// A vocabulary lives in memory, outside the budget, at about 70 bytes a value.
+const MOST_VALUES: usize = 50_000_000;
+
+pub struct Vocabulary {
+    /// The value of code 1, 2, ...
+    pub values: KeyList,
+    codes: HashMap<Box<[u8]>, i64>,
+}
+
+impl Vocabulary {
+    /// `None` if a value is there twice.
+    pub fn new(values: KeyList) -> Option<Self> {
+        let codes: HashMap<_, _> = values.iter().map(Box::from).zip(1..).collect();
+        (codes.len() == values.len()).then_some(Self { values, codes })
+    }
+
+    /// The codes of a flat carrier array. Unknown values get 0, and nulls stay null.
+    pub fn encode(&self, array: &ArrayRef) -> ArrayRef {
+        let mut key = Vec::new();
+        let code = |row| {
+            keys::encode_row(std::slice::from_ref(array), row, &mut key);
+            self.codes.get(key.as_slice()).copied().unwrap_or(0)
+        };
+        Arc::new(Int64Array::new((0..array.len()).map(code).collect(), array.nulls().cloned()))
+    }
+}
+
+/// The distinct values of `column`, sorted, among the rows that `wanted` gives for each chunk.
+pub fn scan(
+    pass: &Pass<'_>,
+    column: usize,
+    wanted: &(dyn Fn(usize) -> RowRanges + Sync),
+) -> Result<KeyList> {
+    let scan_chunk = |chunk| {
+        let (mut found, mut key) = (HashSet::<Box<[u8]>>::default(), Vec::new());
+        super::read_ranges(pass.rows, &wanted(chunk), &[column], &mut |_, arrays| {
+            let values = nested::innermost(&arrays[0]);
+            for row in (0..values.len()).filter(|&row| values.is_valid(row)) {
+                keys::encode_row(std::slice::from_ref(&values), row, &mut key);
+                if !found.contains(key.as_slice()) {
+                    found.insert(key.as_slice().into());
+                }
+            }
+            Ok(())
+        })?;
+        Ok(found)
+    };
+    let mut all = HashSet::default();
+    pass.fold(scan_chunk, |found| {
+        all.extend(found);
+        all.len() <= MOST_VALUES
+    })?;
+    if all.len() > MOST_VALUES {
+        let name = &pass.rows.columns()[column].name;
+        return Err(Error::Data(format!(
+            "column '{name}' has over {MOST_VALUES} distinct values. Pass a vocabulary, or use dtype=object"
+        )));
+    }
+    let mut sorted: Vec<_> = all.into_iter().collect();
+    sorted.sort_unstable();
+    Ok(sorted.into_iter().collect())
+}

@@ -1,0 +1,319 @@
+//! A table in series and time order: the user's own files, or else a sorted copy of them.
+//!
+//! The sort itself is left to an out-of-core engine, which sees only neutral columns. Reading and
+//! writing stay here, so that the copy means what the files mean and has the same row groups anywhere.
+
+use std::fmt;
+use std::fs::{File, TryLockError};
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::{SyncSender, sync_channel};
+use std::sync::{Arc, Mutex};
+
+use arrow_array::builder::BinaryBuilder;
+use arrow_array::{ArrayRef, Int64Array, RecordBatch, RecordBatchIterator, RecordBatchReader};
+use arrow_schema::{ArrowError, DataType, Field, Schema, SchemaRef};
+
+use crate::dtype::{DType, Scalar};
+use crate::error::catch_panic;
+use crate::process::lock;
+use crate::saved::Saved;
+use crate::scan::Pass;
+use crate::scan::series::{self, Series, SeriesColumns};
+use crate::scan::time::{Clock, gap_of};
+use crate::table::{Location, ORIGINAL_ROW_COLUMN, Options, Request, Rows, Table, write};
+use crate::value::Value;
+use crate::{Error, Result, Watch, keys, nested};
+
+const COPY_GROUP_ROWS: f64 = (1 << 17) as f64;
+const COPY_GROUP_BYTES: f64 = (16 << 20) as f64;
+
+/// The columns that give rows their order, by name.
+#[derive(Clone, Copy, Debug)]
+pub struct Ordering<'a> {
+    pub series: &'a [String],
+    pub time: Option<&'a str>,
+    pub max_gap: Option<&'a Value>,
+}
+
+impl Ordering<'_> {
+    fn columns(&self, table: &Table) -> Result<SeriesColumns> {
+        let find = |name: &str| {
+            table
+                .column(name)
+                .ok_or_else(|| Error::Internal(format!("column '{name}' was not opened")))
+        };
+        let keys = self.series.iter().map(|name| find(name)).collect::<Result<Vec<_>>>()?;
+        if let Some(list) =
+            keys.iter().map(|&key| &table.columns()[key]).find(|column| !column.lists.is_empty())
+        {
+            return Err(Error::Data(format!(
+                "column '{}' holds lists, so it cannot be a series key",
+                list.name
+            )));
+        }
+        let clock = self.time.map(|name| Clock::new(table, find(name)?)).transpose()?;
+        let max_gap =
+            self.max_gap.zip(clock).map(|(gap, clock)| gap_of(gap, clock.dtype)).transpose()?;
+        Ok(SeriesColumns { keys, clock, max_gap })
+    }
+}
+
+pub struct Ordered {
+    pub table: Arc<Table>,
+    pub columns: SeriesColumns,
+    pub series: Series,
+    /// The parent of the catalog entries of all further passes.
+    pub saved: Saved,
+}
+
+impl Ordered {
+    /// Fails with `Error::Unsorted` while a sorted copy is needed and not there.
+    pub fn open(
+        location: &Location,
+        options: &Options,
+        ordering: Ordering<'_>,
+        watch: &Watch,
+    ) -> Result<Self> {
+        let table = Arc::new(Table::open(location.list(watch)?, options, watch)?);
+        let columns = ordering.columns(&table)?;
+        let settings = (table.columns(), &options.explode, &columns.keys, columns.clock);
+        let saved = Saved::new(options.cache_dir.as_deref(), "table", &table, &settings);
+        let scan = |table: &Table, saved: &Saved| {
+            let pass = Pass { rows: table, pool: &*table.reading_pool(options.threads)?, watch };
+            let is_trivial = columns.keys.is_empty() && columns.clock.is_none();
+            if is_trivial {
+                series::scan(&pass, &columns)
+            } else {
+                saved.child("series", &columns.max_gap).or_compute(|| series::scan(&pass, &columns))
+            }
+        };
+        let disorder = match scan(&table, &saved)? {
+            Ok(series) => return Ok(Self { table, columns, series, saved }),
+            Err(disorder) => disorder,
+        };
+        let folder = options.cache_dir.clone().unwrap_or_else(std::env::temp_dir).join("sorted");
+        let job = SortJob {
+            reason: disorder.describe(&*table),
+            path: folder.join(format!("{:032x}.parquet", saved.identity())),
+            receipt: saved.child("sorted", &saved.identity()),
+            table,
+            columns: columns.clone(),
+            sent: Watch::default(),
+            failure: Mutex::default(),
+            lock: Mutex::default(),
+        };
+        let Some(copy) = job.finished_copy() else { return Err(Error::Unsorted(Arc::new(job))) };
+        let saved = saved.child("copy", &copy.identity_hash());
+        match scan(&copy, &saved)? {
+            Ok(series) => Ok(Self { table: Arc::new(copy), columns, series, saved }),
+            Err(_) => Err(Error::Data(format!(
+                "{} is not sorted; delete it, and it will be made again",
+                job.path.display()
+            ))),
+        }
+    }
+}
+
+/// Making one sorted copy: `try_lock`, sort the rows of `unsorted` by `key, tick, row`, `write`.
+pub struct SortJob {
+    pub reason: String,
+    pub path: PathBuf,
+    /// Counts the rows that were handed to the engine.
+    pub sent: Watch,
+    table: Arc<Table>,
+    columns: SeriesColumns,
+    /// The identity of the copy as it was written. A copy that was touched since is made again.
+    receipt: Saved,
+    /// Our own error, which the engine would flatten into text.
+    failure: Mutex<Option<Error>>,
+    lock: Mutex<Option<File>>,
+}
+
+impl fmt::Debug for SortJob {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_struct("SortJob").field("path", &self.path).finish_non_exhaustive()
+    }
+}
+
+/// Engines have no 16-bit float.
+fn engine_type(scalar: Scalar) -> DataType {
+    if scalar == Scalar::Fixed(DType::Float(2)) { DataType::Float32 } else { scalar.carrier() }
+}
+
+impl SortJob {
+    pub fn rows(&self) -> u64 {
+        self.table.num_rows()
+    }
+
+    fn open_copy(&self) -> Result<Table> {
+        let request = |column: &crate::table::Column| Request {
+            read_as: Some(column.scalar),
+            ..Request::named(&column.name)
+        };
+        let columns =
+            self.table.columns().iter().map(request).chain([Request::named(ORIGINAL_ROW_COLUMN)]);
+        let (options, watch) = (
+            Options { columns: Some(columns.collect()), threads: Some(1), ..Options::default() },
+            Watch::default(),
+        );
+        let location = Location {
+            paths: vec![self.path.to_string_lossy().into_owned()],
+            ..Location::default()
+        };
+        let mut copy = Table::open(location.list(&watch)?, &options, &watch)?;
+        copy.original = Some(self.table.clone());
+        Ok(copy)
+    }
+
+    pub fn finished_copy(&self) -> Option<Table> {
+        self.open_copy().ok().filter(|copy| self.receipt.load() == Some(copy.identity_hash()))
+    }
+
+    /// False while another process sorts. The system lets go of the lock when its holder dies.
+    pub fn try_lock(&self) -> Result<bool> {
+        let path = self.path.with_extension("lock");
+        let failed = |error: std::io::Error| Error::io(path.display(), &error);
+        std::fs::create_dir_all(path.parent().unwrap_or(Path::new("."))).map_err(failed)?;
+        let file = File::options().append(true).create(true).open(&path).map_err(failed)?;
+        match file.try_lock() {
+            Err(TryLockError::WouldBlock) => return Ok(false),
+            // Where a file system has no locks, the work is done twice but still atomically.
+            Ok(()) | Err(TryLockError::Error(_)) => *lock(&self.lock) = Some(file),
+        }
+        Ok(true)
+    }
+
+    pub fn unlock(&self) {
+        lock(&self.lock).take().map(|file| file.unlock());
+    }
+
+    pub fn check(&self) -> Result<()> {
+        lock(&self.failure).clone().map_or(Ok(()), Err)
+    }
+
+    /// The rows as `key`, `tick`, `row`, and then `c0`, `c1`, ...
+    pub fn unsorted(self: &Arc<Self>) -> impl RecordBatchReader + Send + use<> {
+        let order =
+            [("key", DataType::Binary), ("tick", DataType::Int64), ("row", DataType::Int64)];
+        let payload = self.table.columns().iter().enumerate().map(|(number, column)| {
+            Field::new(
+                format!("c{number}"),
+                nested::list_type(engine_type(column.scalar), column.lists.len()),
+                true,
+            )
+        });
+        let schema = Arc::new(Schema::new(
+            order
+                .map(|(name, kind)| Field::new(name, kind, true))
+                .into_iter()
+                .chain(payload)
+                .collect::<Vec<_>>(),
+        ));
+        let ((sender, receiver), job, own_schema) = (sync_channel(2), self.clone(), schema.clone());
+        let produce = move || {
+            if let Err(error) = catch_panic(|| job.send_all(&own_schema, &sender)) {
+                let flattened = ArrowError::ExternalError(error.to_string().into());
+                *lock(&job.failure) =
+                    Some(error).filter(|error| !matches!(error, Error::Cancelled));
+                sender.send(Err(flattened)).ok();
+            }
+        };
+        // Engines also open a stream just to see its schema, so reading waits for the first request.
+        let batches =
+            std::iter::once_with(move || match std::thread::Builder::new().spawn(produce) {
+                Ok(_) => None,
+                Err(refused) => Some(Err(refused.into())),
+            });
+        RecordBatchIterator::new(batches.flatten().chain(receiver), schema)
+    }
+
+    fn send_all(
+        &self,
+        schema: &SchemaRef,
+        sender: &SyncSender<Result<RecordBatch, ArrowError>>,
+    ) -> Result<()> {
+        let table = &*self.table;
+        let all: Vec<_> = (0..table.columns().len()).collect();
+        self.sent.begin(table.num_rows());
+        let mut send = |first: u64, arrays: &[ArrayRef]| {
+            let key_arrays: Vec<_> =
+                self.columns.keys.iter().map(|&key| arrays[key].clone()).collect();
+            let (len, mut key, mut all_keys) = (arrays[0].len(), Vec::new(), BinaryBuilder::new());
+            for row in 0..len {
+                keys::encode_row(&key_arrays, row, &mut key);
+                all_keys.append_value(&key);
+            }
+            let ticks = self.columns.clock.map_or_else(
+                || Ok(vec![0; len].into()),
+                |clock| clock.ticks(table, first, &arrays[clock.column]),
+            )?;
+            let rows = Int64Array::from_iter_values(first as i64..first as i64 + len as i64);
+            let mut columns: Vec<ArrayRef> = vec![
+                Arc::new(all_keys.finish()),
+                Arc::new(Int64Array::new(ticks, None)),
+                Arc::new(rows),
+            ];
+            for (column, array) in arrays.iter().enumerate() {
+                let retyped = write::retype(array, &engine_type(table.columns()[column].scalar));
+                columns.push(retyped.map_err(|misfit| table.misfit(column, first, misfit))?);
+            }
+            self.sent.advance(len as u64);
+            sender.send(RecordBatch::try_new(schema.clone(), columns)).map_err(|_| Error::Cancelled)
+        };
+        (0..table.num_chunks())
+            .try_for_each(|chunk| table.read(table.chunk_rows(chunk), &all, &mut send))
+    }
+
+    /// Writes the engine's result, whose columns are `c0`, `c1`, ... and last `row`.
+    pub fn write(
+        &self,
+        sorted: &mut dyn Iterator<Item = Result<RecordBatch>>,
+        watch: &Watch,
+    ) -> Result<()> {
+        let columns = self.table.columns().iter().map(|column| {
+            (column.name.as_str(), write::stored_type(column.scalar), column.lists.len())
+        });
+        let columns: Vec<_> = columns.chain([(ORIGINAL_ROW_COLUMN, DataType::Int64, 0)]).collect();
+        let fields = columns.iter().map(|(name, leaf, depth)| {
+            Field::new(*name, nested::list_type(leaf.clone(), *depth), true)
+        });
+        let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
+        let failed = |why: String| {
+            Error::Data(format!("sorting into {} failed: {why}", self.path.display()))
+        };
+        let convert = |batch: Result<RecordBatch>| {
+            watch.check()?;
+            let batch = batch
+                .map_err(|why| self.check().err().unwrap_or_else(|| failed(why.to_string())))?;
+            watch.advance(batch.num_rows() as u64);
+            let arrays = batch
+                .columns()
+                .iter()
+                .zip(&columns)
+                .map(|(array, (_, leaf, _))| write::retype(array, leaf));
+            let arrays = arrays.collect::<Result<_, _>>().map_err(|misfit| failed(misfit.why))?;
+            RecordBatch::try_new(schema.clone(), arrays).map_err(|why| failed(why.to_string()))
+        };
+        let all_there = std::iter::from_fn(|| {
+            let (found, due) = watch.progress();
+            (found != due).then(|| {
+                Err(self
+                    .check()
+                    .err()
+                    .unwrap_or_else(|| failed(format!("{found} of {due} rows came back"))))
+            })
+        });
+        let row_bytes: f64 = (0..self.table.columns().len())
+            .map(|column| self.table.facts(0, column).decoded_bytes_per_row)
+            .sum();
+        let group_rows = (COPY_GROUP_BYTES / row_bytes).clamp(1.0, COPY_GROUP_ROWS) as usize;
+        watch.begin(self.rows());
+        write::parquet(
+            &self.path,
+            schema.clone(),
+            group_rows,
+            &mut sorted.map(convert).chain(all_there),
+        )?;
+        self.receipt.store(&self.open_copy()?.identity_hash())
+    }
+}

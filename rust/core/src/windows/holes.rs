@@ -1,0 +1,146 @@
+//! Nulls, as far as they decide which windows there are.
+
+use std::ops::Range;
+
+use super::layout::Layout;
+use crate::Result;
+use crate::cache::store::{Member, Pane};
+use crate::cast::Misfit;
+use crate::gather::{Field, Nulls};
+use crate::plan::{Plan, Segment, Segments};
+use crate::saved::Saved;
+use crate::scan::Pass;
+use crate::scan::nulls::{self, NullSearch, RowRanges};
+use crate::table::Rows;
+
+/// The null rows of one column of one field.
+struct Hole {
+    field: String,
+    column: usize,
+    search: usize,
+}
+
+#[derive(Default)]
+pub struct Holes {
+    holes: Vec<Hole>,
+    found: Vec<RowRanges>,
+}
+
+impl Holes {
+    /// Looks now, so that a null is an error when opening rather than hours into a job.
+    pub fn find(layout: &Layout, pass: &Pass<'_>, saved: &Saved) -> Result<Self> {
+        let (mut holes, mut searches) = (Vec::new(), Vec::new());
+        for field in &layout.fields {
+            let (members, nulls) = match &layout.panes[field.pane] {
+                Pane::Fixed { members, tells_nulls, .. } => {
+                    (members.clone(), *tells_nulls && field.nulls != Nulls::Mask)
+                }
+                &Pane::Objects { column } => (
+                    vec![Member { column, shape: Vec::new(), vocabulary: None }],
+                    matches!(field.nulls, Nulls::Error | Nulls::Skip),
+                ),
+            };
+            for Member { column, shape, .. } in
+                members.into_iter().filter(|member| nulls || !member.shape.is_empty())
+            {
+                let is_float = pass.rows.columns()[column]
+                    .scalar
+                    .fixed()
+                    .is_some_and(|dtype| dtype.is_float());
+                let wanted = NullSearch {
+                    column,
+                    shape,
+                    nulls,
+                    nans: is_float && field.nulls == Nulls::Skip,
+                };
+                let search =
+                    searches.iter().position(|known| *known == wanted).unwrap_or(searches.len());
+                searches.extend((search == searches.len()).then_some(wanted));
+                holes.push(Hole { field: field.name.clone(), column, search });
+            }
+        }
+        if searches.is_empty() {
+            return Ok(Self::default());
+        }
+        let found: Vec<RowRanges> =
+            saved.child("nulls", &searches).or_compute(|| nulls::scan(pass, &searches))?;
+        holes.retain(|hole| !found[hole.search].is_empty());
+        Ok(Self { holes, found })
+    }
+
+    /// The null rows of `hole` in `segment`, each with the anchors whose `field` would hold them.
+    fn hits(
+        &self,
+        hole: &Hole,
+        field: &Field,
+        segment: Segment,
+    ) -> impl Iterator<Item = (Range<i64>, Range<i64>)> {
+        let all = &self.found[hole.search];
+        let met = all[all.partition_point(|rows| rows.end as i64 <= segment.start)..].iter();
+        let met = met.map(move |rows| {
+            segment.start.max(rows.start as i64)..segment.end.min(rows.end as i64)
+        });
+        met.take_while(|rows| !rows.is_empty()).flat_map(move |rows| {
+            let stretches = field.offsets.iter().flat_map(|run| run.stretches());
+            stretches.map(move |offsets| {
+                (rows.clone(), rows.start - (offsets.end - 1)..rows.end - offsets.start)
+            })
+        })
+    }
+
+    /// Leaves out the windows that `nulls="skip"` bans, and fails if another holds a null.
+    pub fn apply(
+        &self,
+        mut plan: Plan,
+        fields: &[Field],
+        segments: &Segments,
+        rows: &dyn Rows,
+    ) -> Result<Plan> {
+        let with_field = self
+            .holes
+            .iter()
+            .filter_map(|hole| Some((hole, fields.iter().find(|field| field.name == hole.field)?)));
+        let (skipped, refused): (Vec<_>, Vec<_>) =
+            with_field.partition(|(_, field)| field.nulls == Nulls::Skip);
+        if !skipped.is_empty() {
+            plan = plan.without(|segment| {
+                let hits = skipped
+                    .iter()
+                    .flat_map(|(hole, field)| self.hits(hole, field, segments.get(segment)));
+                let mut banned: Vec<_> = hits.map(|(_, anchors)| anchors).collect();
+                banned.sort_unstable_by_key(|anchors| anchors.start);
+                banned
+            });
+        }
+        for (hole, field) in refused {
+            let (least, greatest) =
+                field.offsets.iter().fold((i64::MAX, i64::MIN), |(low, high), run| {
+                    (low.min(run.first), high.max(run.last()))
+                });
+            for run in plan.runs() {
+                let whole = segments.get(run.segment);
+                let near = Segment {
+                    start: whole.start.max(run.anchor + least),
+                    end: whole.end.min(run.last(plan.stride) + greatest + 1),
+                    ..whole
+                };
+                if let Some((null_rows, _)) = self
+                    .hits(hole, field, near)
+                    .find(|(_, anchors)| run.within(anchors.clone(), plan.stride).count > 0)
+                {
+                    let why = format!(
+                        "is null, and '{}' cannot hold that under nulls=\"{}\". Pass nulls=\"mask\" to fill it in, or nulls=\"skip\" to leave its windows out",
+                        field.name,
+                        if field.nulls == Nulls::Keep { "keep" } else { "error" }
+                    );
+                    return Err(rows.misfit(
+                        hole.column,
+                        null_rows.start as u64,
+                        Misfit { at: 0, why },
+                    ));
+                }
+            }
+        }
+        Ok(plan)
+    }
+}

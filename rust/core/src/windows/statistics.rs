@@ -1,0 +1,387 @@
+//! What is fitted on a view's own rows (statistics, vocabularies), and scaling by statistics.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::Float64Type;
+use arrow_array::{Array, Float64Array};
+use serde::Deserialize;
+
+use super::View;
+use crate::cache::store::{Member, Pane};
+use crate::dtype::DType;
+use crate::gather::{Field, Output, Scale};
+use crate::keys::{self, KeyList};
+use crate::scan::nulls::{self, RowRanges};
+use crate::scan::{read_ranges, vocabulary};
+use crate::table::BUNDLE;
+use crate::value::Value;
+use crate::{Error, Result, Watch};
+
+#[derive(Clone, Copy, Default)]
+struct Moments {
+    count: f64,
+    mean: f64,
+    /// The sum of squared distances from the mean.
+    squares: f64,
+}
+
+impl Moments {
+    /// Two passes, around the first value: a large mean costs no precision, and a constant has no spread.
+    fn of(values: &Float64Array, element: usize, width: usize) -> Self {
+        let places = || (element..values.len()).step_by(width);
+        let finite = || {
+            places()
+                .filter(|&at| values.is_valid(at))
+                .map(|at| values.value(at))
+                .filter(|value| value.is_finite())
+        };
+        let Some(first) = finite().next() else { return Self::default() };
+        let (count, sum) =
+            finite().fold((0.0, 0.0), |(count, sum), value| (count + 1.0, sum + (value - first)));
+        Self {
+            count,
+            mean: first + sum / count,
+            squares: finite().map(|value| (value - first - sum / count).powi(2)).sum(),
+        }
+    }
+
+    /// The pairwise update of Chan, Golub and LeVeque.
+    fn add(&mut self, other: Self) {
+        if other.count > 0.0 {
+            let (count, distance) = (self.count + other.count, other.mean - self.mean);
+            self.squares +=
+                other.squares + distance * (self.count * other.count / count) * distance;
+            (self.mean, self.count) = (self.mean + distance * (other.count / count), count);
+        }
+    }
+}
+
+/// One column's statistics: a value for each element, and in `Supplied::by_series` for each series.
+#[derive(Deserialize)]
+pub struct Fitted {
+    mean: Vec<f64>,
+    std: Vec<f64>,
+    /// Where it is 0 for a series, the overall statistics stand in.
+    count: Option<Vec<f64>>,
+}
+
+#[derive(Deserialize)]
+pub struct Supplied {
+    overall: HashMap<String, Fitted>,
+    keys: Option<Vec<Vec<Value>>>,
+    by_series: HashMap<String, Fitted>,
+}
+
+impl View {
+    /// The rows among `rows` that some window reads, short of the view's upper bound.
+    fn touched(&self, rows: Range<u64>) -> RowRanges {
+        let (plan, stride, reach) = (&*self.plan, self.plan.stride, self.reach());
+        let first = plan.partition_point(|index| self.rows_of(index, reach).end <= rows.start);
+        let end = plan.partition_point(|index| self.rows_of(index, reach).start < rows.end);
+        let mut ranges = Vec::new();
+        for run in (first < end)
+            .then(|| plan.run_of(first)..=plan.run_of(end - 1))
+            .into_iter()
+            .flatten()
+            .map(|run| plan.run(run))
+        {
+            let segment = self.data.segments.get(run.segment);
+            let (bounds, mut own) = (self.scope.bounds(segment.series), Vec::new());
+            for offsets in self.fields.iter().flat_map(|field| &field.offsets) {
+                let low = segment.start.max(rows.start as i64).max(if offsets.is_target {
+                    bounds.start
+                } else {
+                    0
+                });
+                let high = segment.end.min(rows.end as i64).min(bounds.end);
+                for stretch in offsets.stretches() {
+                    let near = run.within(low - stretch.end + 1..high - stretch.start, stride);
+                    // Where neighbouring windows touch, a run reads one unbroken range.
+                    let together = if stride as i64 <= stretch.end - stretch.start {
+                        near.count.max(1)
+                    } else {
+                        1
+                    };
+                    own.extend((0..near.count / together).map(|number| {
+                        let anchor = near.anchor + (number * stride) as i64;
+                        (anchor + stretch.start).max(low) as u64
+                            ..(anchor + ((together - 1) * stride) as i64 + stretch.end)
+                                .min(high)
+                                .max(low) as u64
+                    }));
+                }
+                own = nulls::union(own);
+            }
+            ranges.extend(own);
+        }
+        nulls::union(ranges)
+    }
+
+    fn scalable(&self, field: &Field) -> Option<&[Member]> {
+        match &self.stores[0].panes[field.pane] {
+            Pane::Fixed { dtype, members, .. }
+                if dtype.is_float() && members.iter().any(|member| member.vocabulary.is_none()) =>
+            {
+                Some(members)
+            }
+            _ => None,
+        }
+    }
+
+    fn name_of(&self, member: &Member) -> &str {
+        &self.data.rows.columns()[member.column].name
+    }
+
+    /// For each member, the moments of each element of each series (or of all as one).
+    fn moments(
+        &self,
+        members: &[&Member],
+        by_series: bool,
+        watch: &Watch,
+    ) -> Result<Vec<Vec<Moments>>> {
+        let (rows, series) = (&*self.data.rows, &self.data.series);
+        let columns: Vec<_> = members.iter().map(|member| member.column).collect();
+        let measure_chunk = |chunk| {
+            let mut found: Vec<Vec<(usize, Moments)>> = vec![Vec::new(); members.len()];
+            read_ranges(
+                rows,
+                &self.touched(rows.chunk_rows(chunk)),
+                &columns,
+                &mut |first, arrays| {
+                    let all = first..first + arrays[0].len() as u64;
+                    let parts: Vec<_> =
+                        if by_series { series.within(all).collect() } else { vec![(0, all)] };
+                    for ((member, array), found) in members.iter().zip(arrays).zip(&mut found) {
+                        let (values, width) =
+                            (member.values(rows, first, array, DType::FLOAT64)?, member.width());
+                        for (series, part) in parts.iter().filter(|_| width > 0) {
+                            let values = values.as_primitive::<Float64Type>().slice(
+                                (part.start - first) as usize * width,
+                                (part.end - part.start) as usize * width,
+                            );
+                            if found.last().is_none_or(|(place, _)| place / width != *series) {
+                                found.extend(
+                                    (0..width).map(|element| {
+                                        (series * width + element, Moments::default())
+                                    }),
+                                );
+                            }
+                            let start = found.len() - width;
+                            found[start..].iter_mut().enumerate().for_each(
+                                |(element, (_, moments))| {
+                                    moments.add(Moments::of(&values, element, width))
+                                },
+                            );
+                        }
+                    }
+                    Ok(())
+                },
+            )?;
+            Ok(found)
+        };
+        let sets = if by_series { series.len() } else { 1 };
+        let mut all: Vec<_> =
+            members.iter().map(|member| vec![Moments::default(); sets * member.width()]).collect();
+        self.data.pass(watch, |pass| {
+            pass.fold(measure_chunk, |found| {
+                for (all, found) in all.iter_mut().zip(found) {
+                    found.into_iter().for_each(|(place, moments)| all[place].add(moments));
+                }
+                true
+            })
+        })?;
+        Ok(all)
+    }
+
+    /// The keys of the series that have windows, if `by_series`. Then, for each column of a float
+    /// field, an array of [all rows, and then each of those series] × elements × [count, mean, std].
+    pub fn statistics(&self, by_series: bool, watch: &Watch) -> Result<(Vec<Output>, Vec<Output>)> {
+        let members = self
+            .data
+            .fields
+            .iter()
+            .filter_map(|field| self.scalable(field))
+            .flatten()
+            .filter(|member| member.vocabulary.is_none());
+        let members: Vec<_> = members
+            .map(|member| (member.column, member))
+            .collect::<indexmap::IndexMap<_, _>>()
+            .into_values()
+            .collect();
+        let series: Vec<_> = if by_series { self.series_with_windows() } else { Vec::new() };
+        let mut columns = Vec::new();
+        for bundle in members.chunks(BUNDLE) {
+            for (member, moments) in bundle.iter().zip(self.moments(bundle, by_series, watch)?) {
+                let (width, mut overall) =
+                    (member.width(), vec![Moments::default(); member.width()]);
+                moments
+                    .iter()
+                    .enumerate()
+                    .for_each(|(place, &part)| overall[place % width].add(part));
+                let sets = overall
+                    .iter()
+                    .chain(series.iter().flat_map(|series| &moments[series * width..][..width]));
+                let numbers: Vec<_> = sets
+                    .flat_map(|set| {
+                        [set.count, set.mean, (set.squares / set.count.max(1.0)).sqrt()]
+                    })
+                    .collect();
+                let shape = [&[1 + series.len()], &member.shape[..], &[3]].concat();
+                columns.push(Output::of_numbers(
+                    self.name_of(member),
+                    DType::FLOAT64,
+                    shape,
+                    &numbers,
+                )?);
+            }
+        }
+        Ok((self.data.keys_of(series.into_iter())?, columns))
+    }
+
+    fn series_with_windows(&self) -> Vec<usize> {
+        let mut series: Vec<_> =
+            self.plan.runs().map(|run| self.data.segments.get(run.segment).series).collect();
+        series.dedup();
+        series
+    }
+
+    pub(super) fn series_without_statistics(&self) -> u64 {
+        let fitted = self.fields.iter().find_map(|field| field.scale.as_ref()?.fitted.as_ref());
+        fitted.map_or(0, |fitted| {
+            self.series_with_windows().into_iter().filter(|&series| !fitted[series]).count() as u64
+        })
+    }
+
+    pub(super) fn scaled(&self, supplied: &Supplied) -> Result<Self> {
+        // For each series, its place among the supplied ones.
+        let places = supplied.keys.as_ref().map(|keys| {
+            let mut places = vec![None; self.data.series.len()];
+            for (place, series) in self.data.find_series(keys).into_iter().enumerate() {
+                series.into_iter().for_each(|series| places[series] = Some(place));
+            }
+            places
+        });
+        let mut view = self.clone();
+        for field in view.fields.iter_mut().chain(&mut view.dropped_targets) {
+            let Some(members) = self.scalable(field) else { continue };
+            let (mut means, mut spreads) = (Vec::new(), Vec::new());
+            for &place in places.as_deref().unwrap_or(&[None]) {
+                for member in members {
+                    for element in 0..member.width() {
+                        let (mean, std) = if member.vocabulary.is_some() {
+                            (0.0, 1.0)
+                        } else {
+                            supplied.find(self.name_of(member), member.width(), place, element)?
+                        };
+                        means.push(mean);
+                        // A constant column is only centred.
+                        spreads.push(if std > f64::MIN_POSITIVE { std } else { 1.0 });
+                    }
+                }
+            }
+            let fitted = places.as_ref().map(|places| places.iter().map(Option::is_some).collect());
+            field.scale = Some(Arc::new(Scale { means, spreads, fitted }));
+        }
+        if view.fields.iter().chain(&view.dropped_targets).all(|field| field.scale.is_none()) {
+            return Err(Error::Argument(
+                "no field holds floats, so there is nothing to scale; pass dtype=\"float32\""
+                    .into(),
+            ));
+        }
+        Ok(view)
+    }
+
+    /// The mean and the spread that a row of `field` was scaled by in each window, as [B, 2, values].
+    pub fn scale_of(&self, field: &str, indices: &[i64]) -> Result<Output> {
+        self.check_indices(indices)?;
+        // A forecast has no targets, yet it is predictions of those that users unscale.
+        let scaled = || {
+            self.fields
+                .iter()
+                .chain(&self.dropped_targets)
+                .filter_map(|field| Some((field, field.scale.as_ref()?)))
+        };
+        let Some((field, scale)) = scaled().find(|(known, _)| known.name == field) else {
+            let names: Vec<_> = scaled().map(|(field, _)| &field.name).collect();
+            return Err(Error::Argument(format!(
+                "'{field}' is not a scaled field of this source; those are {names:?}"
+            )));
+        };
+        let width = self.stores[0].panes[field.pane].width();
+        let of_window = |&index: &i64| {
+            <[_; 2]>::from(scale.of(self.window(index as u64).segment.series, width)).concat()
+        };
+        Output::of_numbers(
+            &field.name,
+            DType::FLOAT64,
+            vec![indices.len(), 2, width],
+            &indices.iter().flat_map(of_window).collect::<Vec<_>>(),
+        )
+    }
+
+    /// The values of each coded column: those in use, or with `refit` those of this view's rows.
+    pub fn vocabularies(&self, refit: bool, watch: &Watch) -> Result<Vec<Output>> {
+        let rows = &*self.data.rows;
+        let output = |column: usize, values: &KeyList| {
+            let column = &rows.columns()[column];
+            Output::of_array(
+                &column.name,
+                column.scalar,
+                keys::decode(values.iter(), &[column.scalar])?.swap_remove(0),
+            )
+        };
+        let each = self.data.vocabularies.iter().map(|(&column, known)| match refit {
+            true => output(
+                column,
+                &self.data.pass(watch, |pass| {
+                    vocabulary::scan(pass, column, &|chunk| self.touched(rows.chunk_rows(chunk)))
+                })?,
+            ),
+            false => output(column, &known.values),
+        });
+        each.collect()
+    }
+}
+
+impl Supplied {
+    fn find(
+        &self,
+        column: &str,
+        width: usize,
+        series: Option<usize>,
+        element: usize,
+    ) -> Result<(f64, f64)> {
+        let pick = |fitted: &Fitted, sets: usize, set: usize| {
+            let len = fitted.mean.len();
+            if fitted.std.len() != len
+                || fitted.count.as_ref().is_some_and(|count| count.len() != len)
+                || ![sets, sets * width].contains(&len)
+            {
+                return Err(Error::Argument(format!(
+                    "the statistics of '{column}' need {} means and as many stds, or {sets} for all its elements",
+                    sets * width
+                )));
+            }
+            let at = if len == sets { set } else { set * width + element };
+            Ok((
+                fitted.count.as_ref().is_none_or(|count| count[at] > 0.0),
+                (fitted.mean[at], fitted.std[at]),
+            ))
+        };
+        if let Some(((fitted, keys), series)) =
+            self.by_series.get(column).zip(self.keys.as_ref()).zip(series)
+            && let (true, own) = pick(fitted, keys.len(), series)?
+        {
+            return Ok(own);
+        }
+        let absent = || {
+            Error::Argument(format!(
+                "the statistics lack column '{column}'. Add its mean and std; 0 and 1 leave it as it is"
+            ))
+        };
+        Ok(pick(self.overall.get(column).ok_or_else(absent)?, 1, 0)?.1)
+    }
+}
