@@ -1,5 +1,6 @@
-from collections.abc import Sequence
-from typing import Any, Self, final
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, Self, TypeAlias, final
 
 import numpy as np
 from numpy.typing import NDArray
@@ -127,7 +128,7 @@ class View:
     def statistics(
         self, by_series: bool, progress: _Progress
     ) -> tuple[dict[str, Any], dict[str, NDArray[np.float64]]]:
-        """The series' keys, and by column [overall, each series] x elements x [count, mean, std]."""
+        """The keys, and by column [overall, each series] x elements x [count, mean, std]."""
     def scale_of(self, field: str, indices: NDArray[np.int64]) -> NDArray[np.float64]: ...
     def vocabularies(self, refit: bool, progress: _Progress) -> dict[str, Any]: ...
 

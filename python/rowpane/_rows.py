@@ -23,7 +23,7 @@ class Rows(ParquetSource):
     without a fixed size come as Python lists, with None for null. With `id`, rows can be had by id.
     """
 
-    _OPEN = _core.View.open_rows
+    _OPEN = staticmethod(_core.View.open_rows)
 
     def __init__(
         self,
@@ -73,7 +73,8 @@ class Rows(ParquetSource):
         )
         if len(index) != len(self) or index.paths != self.paths:
             raise DataError(
-                f"{self.paths[0]} or a file beside it changed while it was opened. Open the data again"
+                f"{self.paths[0]} or a file beside it changed while it was opened. Open the data "
+                "again"
             )
         return index
 

@@ -83,7 +83,8 @@ def _sort(job: _core.SortJob, spill: str, memory: int, threads: int) -> None:
     except duckdb.Error as error:
         job.check()
         raise DataError(
-            f"sorting into {job.path} failed ({error}). Raise `memory`, or choose a `cache_dir` with more room"
+            f"sorting into {job.path} failed ({error}). Raise `memory`, or choose a `cache_dir` "
+            "with more room"
         ) from error
 
 

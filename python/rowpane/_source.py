@@ -4,7 +4,7 @@ import json
 import operator
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 from numpy.typing import ArrayLike
 
@@ -75,7 +75,7 @@ class BuiltinSource:
 
     @property
     def counters(self) -> dict[str, int]:
-        """What this source and its views have read and decoded since opening, and what they hold."""
+        """What this source and its views have read since opening, and what they hold."""
         return self._view.counters()
 
     @cached_property
@@ -94,13 +94,13 @@ class BuiltinSource:
 class ParquetSource(BuiltinSource):
     """A source whose batches are made without Python. It pickles as its recipe."""
 
-    _OPEN: ClassVar[Callable[[str, ProgressBar], _core.View]]
+    _OPEN: Callable[[str, ProgressBar], _core.View]
     # The steps from the whole source to this view.
     _steps: tuple[Json, ...]
 
     def _open(self, recipe: Json, steps: tuple[Json, ...] = ()) -> None:
         self._recipe, self._steps = recipe, steps
-        self._view = self._sorting_if_needed(lambda bar: type(self)._OPEN(json.dumps(recipe), bar))
+        self._view = self._sorting_if_needed(lambda bar: self._OPEN(json.dumps(recipe), bar))
         for step in steps:
             self._view = self._apply(step)
 
@@ -161,7 +161,8 @@ class ParquetSource(BuiltinSource):
         self._open(state["recipe"], state["steps"])
         if self.fingerprint != state["fingerprint"]:
             raise DataError(
-                f"{self.paths[0]} or a file beside it changed after this source was opened. Open the data again"
+                f"{self.paths[0]} or a file beside it changed after this source was opened. Open "
+                "the data again"
             )
 
 

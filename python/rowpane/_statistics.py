@@ -50,14 +50,15 @@ def from_json(statistics: Mapping[str, Any], key_columns: list[str]) -> Json:
         return {"overall": _columns(overall), "keys": None, "by_series": {}}
     if set(series.get("keys", ())) != set(key_columns):
         raise ValueError(
-            f"these statistics are by {list(series.get('keys', ()))}, but series are by {key_columns}"
+            f"these statistics are by {list(series.get('keys', ()))}, but series are by "
+            f"{key_columns}"
         )
     keys = list(
         zip(*(_arguments.values(series["keys"][name]) for name in key_columns), strict=True)
     )
     return {
         "overall": _columns(overall),
-        "keys": keys or [[]],
+        "keys": keys or [()],
         "by_series": _columns(series.get("columns", {})),
     }
 

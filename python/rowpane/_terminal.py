@@ -37,7 +37,8 @@ class ProgressBar:
     def __call__(self, done: int, total: int) -> None:
         if self._is_terminal and total and time.monotonic() - self._start > _QUIET_SECONDS:
             share = min(done / total, 1)
-            line = f"rowpane: {self._label} [{'#' * int(share * _BAR_WIDTH):<{_BAR_WIDTH}}] {share:4.0%}"
+            bar = ("#" * int(share * _BAR_WIDTH)).ljust(_BAR_WIDTH)
+            line = f"rowpane: {self._label} [{bar}] {share:4.0%}"
             print(f"\r{line}", end="", file=sys.stderr, flush=True)
             self._shown = len(line)
 

@@ -35,7 +35,7 @@ class Windows(ParquetSource):
     `range(-context, 0)` and `range(horizon)`. Without `series`, all rows are one series.
     """
 
-    _OPEN = _core.View.open_windows
+    _OPEN = staticmethod(_core.View.open_windows)
 
     def __init__(
         self,
@@ -106,14 +106,15 @@ class Windows(ParquetSource):
         self._warn_of_short_series("Pass `pad` to keep them")
         if gaps := self._summary["uncut_gaps"]:
             warn(
-                f"{time!r} is regular but for {gaps:,} gaps, and windows will run across them, since "
-                "offsets count rows. Pass max_gap to cut series there (a large one to allow it)"
+                f"{time!r} is regular but for {gaps:,} gaps. Offsets count rows, so windows will "
+                "run across them. Pass max_gap to cut series there (a large one to allow it)"
             )
 
     def _warn_of_short_series(self, advice: str) -> None:
         if short := self._summary["series_too_short"]:
             warn(
-                f"{short:,} of {self._summary['series']:,} series are too short for a window and are left out. {advice}"
+                f"{short:,} of {self._summary['series']:,} series are too short for a window and "
+                f"are left out. {advice}"
             )
 
     @cached_property
@@ -165,7 +166,7 @@ class Windows(ParquetSource):
 
     @cached_property
     def vocabulary(self) -> dict[str, list[Any]]:
-        """The values of each coded column: code 1 is the first. It can be passed as `vocabulary=`."""
+        """The values of each coded column, from code 1 up. It can be passed as `vocabulary=`."""
         return _plain_vocabulary(self._view.vocabularies(False, None))
 
     def fit_vocabulary(self) -> dict[str, list[Any]]:
@@ -264,7 +265,7 @@ class Windows(ParquetSource):
         return view
 
     def statistics(self, by: Literal["series"] | None = None) -> dict[str, Any]:
-        """The count, mean and std of each column of a float field, over this view's rows, as JSON data."""
+        """The count, mean and std of the float fields' columns over this view's rows, as JSON."""
         _arguments.choice("by", by, (None, "series"))
         if not len(self):
             raise ValueError("this view holds no windows, so it has no statistics")
@@ -273,16 +274,17 @@ class Windows(ParquetSource):
         return _statistics.to_json(keys if by else None, columns)
 
     def scaled(self, stats: Mapping[str, Any]) -> Self:
-        """The same windows with float fields standardised. Scaling again replaces the first scaling."""
+        """The same windows with float fields standardised. It replaces any earlier scaling."""
         view = self._derive("scaled", statistics=_statistics.from_json(stats, self._keys))
         if "series" in stats and (lacking := view._summary["series_without_statistics"]):
             warn(
-                f"{lacking:,} series have no statistics of their own, and are scaled by the overall ones"
+                f"{lacking:,} series have no statistics of their own, and are scaled by the "
+                "overall ones"
             )
         return view
 
     def unscale(self, field: str, values: Any, indices: Any) -> Any:
-        """Undoes `scaled` on `values` (NumPy or torch), which are shaped like `field` in the windows `indices`."""
+        """Undoes `scaled` on `values` (NumPy or torch), shaped like `field` at `indices`."""
         is_tensor = hasattr(values, "new_tensor")
         values = values if is_tensor else np.asarray(values)
         wanted = indices.cpu() if hasattr(indices, "cpu") else indices
@@ -295,7 +297,8 @@ class Windows(ParquetSource):
         )
         if shape[:1] != (samples,) or row_axes is None:
             raise ValueError(
-                f"values of shape {shape} do not fit {samples} windows with {width} values a row of {field!r}"
+                f"values of shape {shape} do not fit {samples} windows with {width} values a row "
+                f"of {field!r}"
             )
         lengths = (samples, *[1] * (len(shape) - 1 - row_axes), *shape[len(shape) - row_axes :])
         mean, spread = (

@@ -1,0 +1,226 @@
+"""Windows against the plain reference, over random data, layouts, settings and views."""
+
+import itertools
+import pickle
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import rowpane
+from reference import Reference
+from rowpane import Field
+from tables import assert_same_batch, write
+
+pytestmark = pytest.mark.filterwarnings("ignore::rowpane.RowpaneWarning")
+
+COLUMNS = {"f": "f4", "d": "f8", "h": "f2", "i": "i4", "u": "u1", "b": "?", "v": "f4", "w": "i2"}
+WIDTHS = {"v": 3, "w": 2}
+
+offsets = st.one_of(
+    st.integers(-4, 4),
+    st.lists(st.integers(-7, 6), min_size=1, max_size=5),
+    st.builds(
+        lambda start, count, step: range(start, start + count * step, step),
+        st.integers(-8, 2),
+        st.integers(1, 7),
+        st.sampled_from([1, 1, 2, 3]),
+    ),
+)
+names = st.sampled_from(list(COLUMNS))
+fields = st.dictionaries(
+    st.sampled_from("pqr"),
+    st.builds(
+        Field,
+        names | st.lists(names, min_size=1, max_size=9),
+        offsets,
+        dtype=st.sampled_from([None, None, "float32", "float64"]),
+        target=st.booleans(),
+        nulls=st.sampled_from([None, None, None, "mask", "skip"]),
+    ),
+    min_size=1,
+)
+
+
+@st.composite
+def options(draw):
+    pad = draw(st.sampled_from([None, None, "constant", "edge"]))
+    margin = st.sampled_from([None, 0, 1, 3]) if pad else st.none()
+    return {
+        "fields": draw(fields),
+        "stride": draw(st.sampled_from([1, 1, 2, 5, 11])),
+        "nulls": draw(st.sampled_from(["keep", "error", "skip", "mask", "mask"])),
+        "pad": pad,
+        "min_context": draw(margin),
+        "min_horizon": draw(margin),
+        "fill": draw(st.sampled_from([0, 1])),
+        "max_gap": draw(st.sampled_from([None, None, 1, 3])),
+    }
+
+
+def make_series(rng):
+    null_share = rng.choice([0, 0, 0.02, 0.15])
+
+    def column(name, rows):
+        values = rng.uniform(
+            0, 1.9 if name == "b" else 90, (rows, WIDTHS[name]) if name in WIDTHS else rows
+        )
+        values = (np.floor(values) if name == "b" else values).astype(COLUMNS[name])
+        if name == "f":
+            values[rng.random(rows) < null_share] = np.nan
+        return np.ma.array(values, mask=rng.random(values.shape) < null_share)
+
+    return [
+        {"t": np.ma.array(rng.choice([0, 1, 2, 5], rows, p=[0.05, 0.85, 0.05, 0.05]).cumsum())}
+        | {name: column(name, rows) for name in COLUMNS}
+        for rows in rng.integers(1, 45, rng.integers(1, 5))
+    ]
+
+
+def write_series(rng, series, folder, by_time):
+    def arrow(name):
+        values = np.ma.concatenate([one[name] for one in series])
+        flat = pa.array(values.data.ravel(), mask=np.ma.getmaskarray(values).ravel())
+        if name not in WIDTHS:
+            return flat
+        lists = pa.FixedSizeListArray.from_arrays(flat, WIDTHS[name])
+        return lists if name == "v" else lists.cast(pa.list_(flat.type))
+
+    keys = np.repeat([f"key {n}" for n in range(len(series))], [len(one["t"]) for one in series])
+    table = pa.table({"s": keys} | {name: arrow(name) for name in series[0]})
+    table = table.sort_by("t") if by_time else table
+    edges = np.sort(rng.integers(0, len(table) + 1, rng.integers(0, 4)))
+    for number, (start, end) in enumerate(itertools.pairwise([0, *edges, len(table)])):
+        write(
+            folder / f"part-{5 * number}.parquet",
+            table.slice(start, end - start),
+            row_group_size=int(rng.choice([3, 16, 1000])),
+            max_rows_per_page=int(rng.choice([2, 1000])),
+            write_page_index=bool(rng.integers(2)),
+            write_statistics=bool(rng.integers(2)),
+            use_dictionary=bool(rng.integers(2)),
+            data_page_version=rng.choice(["1.0", "2.0"]),
+        )
+    return list(dict.fromkeys(table["s"].to_pylist()))
+
+
+def check(windows, reference, rng, rtol=0):
+    assert len(windows) == len(reference.windows) == sum(windows.group_sizes)
+    if not len(windows):
+        return
+    indices = np.concatenate([rng.permutation(len(windows))[:25], [0, len(windows) - 1]])
+    assert_same_batch(windows.take(indices), reference.take(indices), rtol)
+    assert windows.counters["cache_bytes"] <= windows.memory
+    origin = windows.origin(indices, offsets=[-2, 0, 3])
+    for place, window in enumerate(reference.windows[index] for index in indices):
+        t, rows = reference.series[window.series]["t"], window.anchor + np.array([-2, 0, 3])
+        assert (origin["s"][place], origin["position"][place]) == (
+            f"key {window.series}",
+            window.anchor,
+        )
+        assert origin["t"][place].tolist() == [
+            t[r] if window.first <= r < window.end else None for r in rows
+        ]
+
+
+def check_scaling(windows, reference, rng):
+    floats = [name for name in reference.fields if reference.dtype(name).kind == "f"]
+    if not floats or not len(windows):
+        return
+    by = rng.choice([None, "series"])
+    found, expected = windows.statistics(by=by), {}
+    assert set(found["columns"]) == {c for name in floats for c in reference.columns(name)}
+    for column, entry in found["columns"].items():
+        count, mean, std = reference.moments(column)
+        np.testing.assert_allclose(
+            [entry["count"], entry["mean"], entry["std"]], [count, mean, std], atol=1e-9
+        )
+        for series in range(len(reference.series)):
+            own = reference.moments(column, series if by else None)
+            expected.setdefault(series, {})[column] = np.where(own[0] > 0, own[1:], [mean, std])
+    check(windows.scaled(found), replace(reference, statistics=expected), rng, rtol=2e-3)
+
+
+@settings(max_examples=300)
+@given(st.integers(0, 2**32), options(), st.sampled_from([1200, 3000, "1GiB"]), st.integers(1, 3))
+def test_windows_and_their_views_match_the_reference(seed, options, memory, threads):
+    rng = np.random.default_rng(seed)
+    series = make_series(rng)
+    reference = Reference(series, **options)
+    with tempfile.TemporaryDirectory() as folder:
+        by_time = len(series) > 1 and rng.random() < 0.08
+        stored_order = write_series(rng, series, Path(folder), by_time)
+
+        def open_windows():
+            return rowpane.Windows(
+                folder, series="s", time="t", memory=memory, threads=threads, **options
+            )
+
+        if not reference.windows or reference.is_refused():
+            with pytest.raises(
+                rowpane.DataError, match="is null" if reference.windows else "no windows"
+            ):
+                open_windows()
+            return
+        try:
+            windows = open_windows()
+        except ValueError as error:
+            assert "one sample takes" in str(error) and memory != "1GiB"
+            return
+        if stored_order != sorted(stored_order) and not windows.summary()["is_sorted_copy"]:
+            return
+        check(windows, reference, rng)
+        start, end = np.sort(rng.integers(-2, 50, 2))
+        chosen = rng.permutation(len(series))[: rng.integers(1, 4)].tolist()
+        keys = [f"key {number}" for number in chosen]
+        views = [
+            (windows.between(start, end), reference.between(start, end)),
+            (
+                windows.between(end=end).select(keys).last(),
+                reference.between(None, end).select(chosen).last(),
+            ),
+            *zip(windows.split(0.6, 0.3, 0.1), reference.split(0.6, 0.3, 0.1), strict=True),
+            *zip(windows.split(last=(3, 1)), reference.hold_out(3, 1), strict=True),
+        ]
+        for pick in rng.permutation(len(views))[:3]:
+            check(*views[pick], rng)
+        view, expected = views[rng.integers(len(views))]
+        check_scaling(pickle.loads(pickle.dumps(view)), expected, rng)
+
+
+@settings(max_examples=120)
+@given(st.integers(0, 2**32), st.sampled_from([None, "__row__"]), st.sampled_from([400, "1GiB"]))
+def test_exploded_lists_equal_their_elements_as_rows(tmp_path_factory, seed, series, memory):
+    rng, folder = np.random.default_rng(seed), tmp_path_factory.mktemp("explode")
+    lists = [
+        rng.integers(0, 99, n).tolist() if n else [None, []][rng.integers(2)]
+        for n in rng.integers(0, 30, 40)
+    ]
+    nested = write(
+        folder / "nested.parquet",
+        {"tokens": pa.array(lists, pa.list_(pa.int32())), "doc": np.arange(40)},
+        row_group_size=int(rng.choice([3, 100])),
+        data_page_size=int(rng.choice([16, 1 << 20])),
+        write_batch_size=7,
+        write_page_index=bool(rng.integers(2)),
+        write_statistics=bool(rng.integers(2)),
+        use_dictionary=bool(rng.integers(2)),
+    )
+    tokens, docs = zip(
+        *((token, doc) for doc, one in enumerate(lists) for token in one or []), strict=True
+    )
+    flat = write(folder / "flat.parquet", {"tokens": np.array(tokens, np.int32), "doc": docs})
+    shared = {
+        "fields": {"x": Field("tokens", range(6)), "doc": Field("doc", [0, 5])},
+        "stride": int(rng.integers(1, 7)),
+    }
+    found = rowpane.Windows(nested, explode="tokens", series=series, memory=memory, **shared)
+    expected = rowpane.Windows(flat, series=series and "doc", **shared)
+    indices = rng.permutation(len(expected))
+    assert len(found) == len(expected)
+    assert_same_batch(found.take(indices), expected.take(indices))
