@@ -1,19 +1,21 @@
-"""What people write with NumPy and pyarrow when they have no loader.
+"""The loaders that rowpane is compared with. Each yields batches under rowpane's keys.
 
-Both peers shuffle the files, and the windows inside each. So they mix one file at a time, and they
-rely on no series running from one file into the next.
+`hand_tuned` and `per_item` are what people write when they have no loader. They shuffle the files,
+and the windows inside each, and rely on no series running from one file into the next.
 """
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from workloads import BATCH, CONTEXT, HORIZON
+from workloads import BATCH, CONTEXT, HORIZON, TOKEN_BATCH, TOKEN_WINDOW
 
 Batch = dict[str, Any]
 
@@ -114,3 +116,95 @@ def per_item(
 
     for at in np.random.default_rng(0).permutation(len(paths)) if shuffle else range(len(paths)):
         yield from torch.utils.data.DataLoader(Windows(paths[at]), BATCH, shuffle=shuffle)
+
+
+def index_batches(count: int, batch_size: int, shuffle: bool) -> Iterator[NDArray[np.int64]]:
+    order = np.random.default_rng(0).permutation(count) if shuffle else np.arange(count)
+    return (order[first : first + batch_size] for first in range(0, count, batch_size))
+
+
+def lance_take(folder: Path, columns: Sequence[str], *, shuffle: bool = True) -> Iterator[Batch]:
+    """One `take` a batch, from a copy in Lance's format."""
+    import lance
+
+    dataset, rows = lance.dataset(folder), np.arange(CONTEXT + HORIZON)
+    starts = window_starts(dataset.to_table(["series"])["series"].to_numpy(), len(rows), 1)
+    for chosen in index_batches(len(starts), BATCH, shuffle):
+        table = dataset.take((starts[chosen, None] + rows).ravel(), columns=list(columns))
+        values = np.stack([it.to_numpy() for it in table.columns], axis=1)
+        values = values.reshape(len(chosen), len(rows), -1)
+        yield {"inputs": values[:, :CONTEXT], "targets": values[:, CONTEXT:, :1]}
+
+
+def gluonts_series(paths: Sequence[str], columns: Sequence[str]) -> list[dict[str, Any]]:
+    """The data in GluonTS's fastest form: a list of series in memory."""
+    import pandas as pd
+
+    entries, start = [], pd.Period("2026-01-01", "D")
+    for series, values in (read_rows(path, columns) for path in paths):
+        parts = np.split(values, np.flatnonzero(np.diff(series)) + 1)
+        entries += [{"start": start, "target": part.T} for part in parts]
+    return entries
+
+
+def gluonts_batches(entries: list[dict[str, Any]], *, shuffle: bool = True) -> Iterator[Batch]:
+    """Its training pipeline, which draws windows without end. Unshuffled: each series' last."""
+    from gluonts import transform
+    from gluonts.dataset.loader import as_stacked_batches
+    from gluonts.itertools import Cyclic
+
+    margins = {"min_past": CONTEXT, "min_future": HORIZON}
+    splitter = transform.InstanceSplitter(
+        target_field="target",
+        is_pad_field="is_pad",
+        start_field="start",
+        forecast_start_field="forecast_start",
+        # Its own models draw one window a visit. More is faster, and mixes less.
+        instance_sampler=transform.ExpectedNumInstanceSampler(num_instances=8, **margins)
+        if shuffle
+        else transform.ValidationSplitSampler(**margins),
+        past_length=CONTEXT,
+        future_length=HORIZON,
+    )
+    for batch in as_stacked_batches(
+        splitter.apply(Cyclic(entries).stream(), is_train=True),
+        batch_size=BATCH,
+        shuffle_buffer_length=4 * BATCH if shuffle else None,
+        field_names=["past_target", "future_target"],
+    ):
+        yield {"inputs": batch["past_target"], "targets": batch["future_target"][:, :, :1]}
+
+
+def hand_tuned_tokens(path: str, *, shuffle: bool = True) -> Iterator[Batch]:
+    """`hand_tuned` for a list column of tokens. It mixes one row group at a time."""
+    file, left = pq.ParquetFile(path), np.empty(0, np.int32)
+
+    def load(group: int) -> NDArray[np.int32]:
+        nonlocal left
+        lists = file.read_row_group(group)["tokens"].chunks
+        tokens = np.concatenate([left, *(it.flatten().to_numpy() for it in lists)])
+        whole, left = np.split(tokens, [len(tokens) - len(tokens) % TOKEN_WINDOW])
+        return whole.reshape(-1, TOKEN_WINDOW)
+
+    groups = np.concatenate(list(index_batches(file.num_row_groups, 1, shuffle))).tolist()
+    for windows in read_ahead(load, groups):
+        for chosen in index_batches(len(windows), TOKEN_BATCH, shuffle):
+            yield {"inputs": windows[chosen]}
+
+
+def pack_for_datasets(path: str, folder: Path) -> None:
+    import datasets
+
+    tokens = pq.read_table(path)["tokens"].combine_chunks().flatten()
+    whole = tokens[: len(tokens) - len(tokens) % TOKEN_WINDOW]
+    packed = pa.FixedSizeListArray.from_arrays(whole, TOKEN_WINDOW)
+    datasets.Dataset(pa.table({"inputs": packed})).save_to_disk(folder)
+
+
+def datasets_tokens(folder: Path, *, shuffle: bool = True) -> Iterator[Batch]:
+    """Hugging Face `datasets`, map-style in NumPy format, over its own packed copy."""
+    import datasets
+
+    dataset = datasets.load_from_disk(folder).with_format("numpy", dtype=np.int32)
+    for chosen in index_batches(len(dataset), TOKEN_BATCH, shuffle):
+        yield dataset[chosen.tolist()]

@@ -99,6 +99,26 @@ class Walks:
 
 
 WINDOWS = Walks()
+ZSTD = Walks("zstd", files=16, writer="polars")
+ONE_ROW_GROUP = Walks("one-row-group", files=1, file_rows=16_000_000, row_group=16_000_000)
+LONG_SERIES = Walks("long-series", files=16, series_rows=(500_000, 500_000))
+WIDE = Walks("wide", files=8, file_rows=50_000, row_group=25_000, width=200)
+SMALL_FILES = Walks("small-files", files=5000, file_rows=1000, series_rows=(1000, 1000))
+SHORT_SERIES = Walks("short-series", series_rows=(12, 20))
+DOUBLES = Walks("doubles", files=16, dtype="float64")
+NULLS = Walks("nulls", files=16, null_share=0.01)
+
+
+def ten_times(walks: Walks) -> Path:
+    """Ten links to each file. The path key `copy` keeps their series apart."""
+
+    def link(folder: Path) -> None:
+        for copy in range(10):
+            (folder / f"copy={copy}").mkdir()
+            for path in map(Path, files(walks.folder())):
+                os.link(path, folder / f"copy={copy}" / path.name)
+
+    return cached(f"{walks.name}-ten-times", link)
 
 
 def tokens() -> Path:
