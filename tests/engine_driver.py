@@ -1,0 +1,85 @@
+"""Runs an example as it is, logs the samples that it trains on, and kills it where asked.
+
+python engine_driver.py LOG_FOLDER KILL_AT EXAMPLE ARGUMENTS...
+"""
+
+import importlib
+import json
+import multiprocessing
+import os
+import runpy
+import signal
+import sys
+import time
+import traceback
+from contextlib import suppress
+from pathlib import Path
+
+from torchdata.stateful_dataloader.stateful_dataloader import _StatefulBaseDataLoaderIter
+
+from rowpane.torch._loader import _Batches
+
+
+def run_example(logs, kill_at, example, *arguments):
+    rank, last_rank = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]) - 1
+    received = []
+
+    def logged(original):
+        def __next__(self):
+            if len(received) == int(kill_at):
+                Path(logs, f"waiting-{rank}").touch()
+                # The others die of the last rank's death, in a collective or by their launcher.
+                while rank == last_rank:
+                    if len(list(Path(logs).glob("waiting-*"))) > last_rank:
+                        os.kill(os.getpid(), signal.SIGKILL)
+                    time.sleep(0.01)
+            batch = original(self)
+            received.append(batch["sample_index"][batch["sample_valid"]].tolist())
+            with open(Path(logs, f"rank-{rank}.jsonl"), "a") as log:
+                print(json.dumps(received[-1]), file=log)
+            return batch
+
+        return __next__
+
+    for kind in (_Batches, _StatefulBaseDataLoaderIter):
+        kind.__next__ = logged(kind.__next__)
+    sys.argv = [example, *arguments]
+    runpy.run_path(example, run_name="__main__")
+
+
+def run_torchrun(*arguments):
+    importlib.import_module("torch.distributed.run").main(arguments)
+
+
+def launch(main, arguments, environments, folder, output):
+    """Forks a process for each environment, and gives their exit codes. Forking spares each the
+    many seconds that importing the trainers takes."""
+    for name in ("torch._dynamo", "torch.distributed.run", "lightning", "accelerate"):
+        importlib.import_module(name)
+    multiprocessing.set_start_method("fork", force=True)
+    children = []
+    for environment in environments:
+        if (child := os.fork()) == 0:
+            try:
+                os.setsid()
+                signal.alarm(200)  # a rank that hangs fails its test, and does not outlive it
+                os.chdir(folder)
+                os.environ.update(environment)
+                for stream in (1, 2):
+                    os.dup2(os.open(output, os.O_WRONLY | os.O_CREAT | os.O_APPEND), stream)
+                main(*arguments)
+                os._exit(0)
+            except BaseException:
+                traceback.print_exc()
+            finally:
+                os._exit(1)
+        children.append(child)
+    codes = [os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) for child in children]
+    for child in children:
+        with suppress(ProcessLookupError):
+            os.killpg(child, signal.SIGKILL)  # the workers that a killed rank left behind
+    return codes
+
+
+if __name__ == "__main__":
+    run_example(*sys.argv[1:])
