@@ -3,6 +3,7 @@
 import json
 import operator
 import os
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any, Literal, Self, TypeAlias
@@ -10,7 +11,7 @@ from typing import Any, Literal, Self, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rowpane import _core
+from rowpane import _arguments, _core
 from rowpane._errors import DataError, UnknownIdError
 from rowpane._protocol import Indices
 
@@ -31,23 +32,23 @@ class GroupIndex:
         if isinstance(groups, str | bytes | Mapping) or not isinstance(groups, Iterable):
             raise TypeError(f"groups must be a list of lists of ids, not {type(groups).__name__}")
         columns = [_column(group, number) for number, group in enumerate(groups)]
-        self._native = _core.Index.build(columns, None, _count("threads", threads))
+        self._native = _core.Index.build(columns, None, _threads(threads))
 
     @classmethod
     def from_arrays(cls, ids: Ids, group_sizes: ArrayLike, *, threads: int | None = None) -> Self:
         """Indexes one run of ids, of which group g holds the next `group_sizes[g]`."""
-        sizes = _integers("group_sizes", group_sizes)
+        sizes = np.asarray(group_sizes)
+        if sizes.ndim != 1 or (sizes.size and sizes.dtype.kind not in "iu"):
+            raise TypeError(f"group_sizes must be a flat sequence of integers, not {sizes!r:.80}")
         if (sizes < 0).any():
             raise ValueError(f"group_sizes must not be negative, but one is {sizes.min()}")
-        native = _core.Index.build(
-            [_column(ids)], sizes.view(np.uint64), _count("threads", threads)
-        )
+        native = _core.Index.build([_column(ids)], sizes.astype(np.uint64), _threads(threads))
         return cls._wrap(native)
 
     @classmethod
     def from_parquet(
         cls,
-        path: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],
+        path: _arguments.Paths,
         *,
         id: str,
         by: Literal["file", "row_group"] = "file",
@@ -55,18 +56,12 @@ class GroupIndex:
         threads: int | None = None,
     ) -> Self:
         """Indexes the column `id` of a file, folder, glob or URL, or a list of them."""
-        if by not in ("file", "row_group"):
-            raise ValueError(f'by must be "file" or "row_group", not {by!r}')
-        paths = [path] if isinstance(path, str | os.PathLike) else path
-        location = {
-            "paths": [os.fsdecode(one) for one in paths],
-            "storage_options": {key: str(it) for key, it in (storage_options or {}).items()},
-        }
-        threads = _count("threads", threads)
-        return cls._wrap(_core.Index.from_parquet(json.dumps(location), id, by == "file", threads))
+        by_file = _arguments.choice("by", by, ("file", "row_group")) == "file"
+        location = json.dumps(_arguments.location(path, storage_options))
+        return cls._wrap(_core.Index.from_parquet(location, id, by_file, _threads(threads)))
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str], *, verify: bool = False) -> Self:
+    def load(cls, path: _arguments.PathLike, *, verify: bool = False) -> Self:
         """Maps a file that `save` wrote. `verify` also reads all of it, to find any damage."""
         return cls._wrap(_core.Index.load(os.fsdecode(path), verify))
 
@@ -76,7 +71,7 @@ class GroupIndex:
         index._native = native
         return index
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: _arguments.PathLike) -> None:
         """Writes the index. A reader sees the old file or the new one, never a part."""
         self._native.save(os.fsdecode(path))
 
@@ -104,7 +99,10 @@ class GroupIndex:
         Groups ascend, and slots ascend within a group. A group with more than `max_size` of the
         ids comes in several parts. An unknown id raises here, before any part is given.
         """
-        parts, positions, slots = self._native.partition(_column(ids), _count("max_size", max_size))
+        most = (
+            None if max_size is None else _arguments.integer("max_size", max_size, 1, sys.maxsize)
+        )
+        parts, positions, slots = self._native.partition(_column(ids), most)
         starts = [0, *(end for _, end in parts)]
         return (
             (group, positions[start:end], slots[start:end])
@@ -119,7 +117,7 @@ class GroupIndex:
 
     def ids_at(self, indices: ArrayLike) -> list[Any]:
         """The ids at these sample indices. This undoes `indices_of`."""
-        return self._native.ids_at(_integers("indices", indices))
+        return self._native.ids_at(np.require(_arguments.indices(indices), None, ["C", "A"]))
 
     @cached_property
     def group_sizes(self) -> Indices:
@@ -199,22 +197,10 @@ def _column(ids: Ids, group: int | None = None) -> object:
     return np.asarray(ids) if hasattr(ids, "__array__") else list(ids)
 
 
-def _integers(name: str, values: ArrayLike) -> Indices:
-    array = np.asarray(values)
-    if array.size and array.dtype.kind not in "iu":
-        raise TypeError(f"{name} must be integers, not {array.dtype}")
-    if array.ndim != 1:
-        raise ValueError(f"{name} must be one-dimensional, not of shape {array.shape}")
-    return np.require(array, np.int64, ["C", "A"])
-
-
-def _count(name: str, value: int | None) -> int | None:
-    if value is not None and operator.index(value) < 1:
-        raise ValueError(f"{name} must be at least 1, or None; got {value}")
-    return value
+def _threads(threads: int | None) -> int | None:
+    most = _arguments.MOST_THREADS
+    return None if threads is None else _arguments.integer("threads", threads, 1, most)
 
 
 def _ignores(missing: Missing) -> bool:
-    if missing not in ("raise", "ignore"):
-        raise ValueError(f'missing must be "raise" or "ignore", not {missing!r}')
-    return missing == "ignore"
+    return bool(_arguments.choice("missing", missing, ("raise", "ignore")) == "ignore")

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from rowpane import _arguments, _core, _sorting
 from rowpane._arguments import Json
 from rowpane._errors import DataError, Unsorted
-from rowpane._protocol import Batch, Hold, Indices, Pending
+from rowpane._protocol import Batch, Hold, Indices, Pending, Source
 from rowpane._terminal import ProgressBar
 
 
@@ -30,10 +30,7 @@ class BuiltinSource:
 
     def __getitem__(self, index: int) -> Batch:
         """One sample, without the batch axis. A negative index counts from the end."""
-        index = operator.index(index)
-        if not -len(self) <= index < len(self):
-            raise IndexError(f"index {index} is out of range for {len(self)} samples")
-        return _first(self.take([index % len(self)]))  # type: ignore[no-any-return]
+        return one_sample(self, index)
 
     def map(self, function: Callable[[Batch], Batch]) -> "MappedSource":
         """A source whose batches pass through `function`."""
@@ -170,25 +167,39 @@ class MappedSource(BuiltinSource):
     """A source whose batches pass through a function. It pickles if the function does."""
 
     def __init__(self, source: BuiltinSource, function: Callable[[Batch], Batch]) -> None:
-        if not callable(function):
-            raise TypeError(f"map needs a function from a batch to a batch, not {function!r}")
-        self._source, self._function = source, function
+        self._source, self._function = source, mappable(function)
         self._view, self._recipe = source._view, source._recipe
 
     def take(self, indices: ArrayLike) -> Batch:
         wanted = _arguments.indices(indices)
-        batch = self._function(self._source.take(wanted))
-        if not isinstance(batch, dict):
-            raise TypeError(
-                f"the function given to map must return a dict, not {type(batch).__name__}"
-            )
-        return batch if "sample_index" in batch else batch | {"sample_index": wanted.copy()}
+        return passed_through(self._function, self._source.take(wanted), wanted)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._source, self._function)
 
     def __repr__(self) -> str:
         return f"{self._source!r}.map({getattr(self._function, '__name__', '...')})"
+
+
+def mappable(function: Callable[[Batch], Batch]) -> Callable[[Batch], Batch]:
+    if not callable(function):
+        raise TypeError(f"map needs a function from a batch to a batch, not {function!r}")
+    return function
+
+
+def passed_through(function: Callable[[Batch], Batch], batch: Batch, indices: Indices) -> Batch:
+    batch = function(batch)
+    if not isinstance(batch, dict):
+        raise TypeError(f"the function given to map must return a dict, not {type(batch).__name__}")
+    return batch if "sample_index" in batch else batch | {"sample_index": indices.copy()}
+
+
+def one_sample(source: Source, index: int) -> Batch:
+    index = operator.index(index)
+    if not -len(source) <= index < len(source):
+        raise IndexError(f"index {index} is out of range for {len(source)} samples")
+    sample: Batch = _first(source.take(_arguments.indices([index % len(source)])))
+    return sample
 
 
 def _first(values: Any) -> Any:

@@ -24,7 +24,7 @@ from rowpane.contract._metadata import Table
 from rowpane.contract._registry import Registry
 from rowpane.contract._response import PreprocessResponse
 from rowpane.contract._simulation import Simulation
-from rowpane.contract._source import IntegrationSource
+from rowpane.contract._source import IntegrationSource, RowsSource
 from rowpane.contract._subset import Subset
 from rowpane.contract._types import DatasetSample, State, require
 
@@ -217,7 +217,8 @@ class Integration(Registry):
         narrow._subsets, narrow._columns = {state: self._subset(state)}, self._columns
         narrow._preprocess = narrow._unlabeled = None
         narrow._hooks, narrow._simulated = list(self._hooks), {}
-        return IntegrationSource(narrow, state)
+        rows = self._subset(state).rows
+        return IntegrationSource(narrow, state) if rows is None else RowsSource(narrow, state, rows)
 
     def _new_names(self, sample_ids: Iterable[str]) -> list[str]:
         names = _listed(sample_ids)

@@ -6,8 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
-import rowpane
 from rowpane._errors import ContractError
+from rowpane._rows import Rows
 from rowpane.contract._types import State, require
 
 
@@ -19,7 +19,7 @@ class _Ids:
             return None
         if response._ids is None and response._rows is not None:
             index = response._rows.index
-            response._ids = [index.ids(group) for group in np.flatnonzero(index.group_sizes)]
+            response._ids = [*map(index.ids, np.flatnonzero(index.group_sizes).tolist())]
         return response._ids
 
     def __set__(self, response: "PreprocessResponse", ids: Any) -> None:
@@ -45,7 +45,7 @@ class PreprocessResponse:
 
     def __post_init__(self) -> None:
         self._ids: Any
-        self._rows: Any
+        self._rows: Rows | None
         require(
             self.sample_ids_to_instance_mappings is None is self.instance_to_sample_ids_mappings,
             "leave the instance mappings out: element_instance_preprocess fills them in",
@@ -105,7 +105,7 @@ class PreprocessResponse:
         cls, path: Any, *, id: str, state: State | None = None, **options: Any
     ) -> Self:
         """One group a file. `data` is `rowpane.Rows(path, id=id, **options)`."""
-        rows = rowpane.Rows(path, id=id, **options)
+        rows = Rows(path, id=id, **options)
         require(len(rows.index), f"{path} holds no rows")
         response = cls(data=rows, sample_ids=[rows.index.ids_at([0])], state=state)
         response.length, response._ids, response._rows = len(rows.index), None, rows
@@ -144,5 +144,6 @@ class PreprocessResponse:
 
 
 def summary(response: PreprocessResponse) -> str:
-    layout = f" in {response.num_groups:,} groups" if response.is_grouped else ", flat"
+    groups = response.num_groups
+    layout = f" in {groups:,} group{'s' * (groups != 1)}" if response.is_grouped else ", flat"
     return f"{len(response):,} {response.sample_id_type.__name__} ids{layout}"

@@ -1,12 +1,16 @@
 """An integration as a source. Only here are samples stacked."""
 
-from typing import TYPE_CHECKING, Any
+import copy
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rowpane._index import _integers
-from rowpane._protocol import Batch, Indices
+from rowpane import _arguments
+from rowpane._protocol import Batch, Hold, Indices
+from rowpane._rows import Rows
+from rowpane._source import mappable, one_sample, passed_through
 from rowpane.contract._types import State
 
 if TYPE_CHECKING:
@@ -14,8 +18,6 @@ if TYPE_CHECKING:
 
 # Flat samples are cut into this many groups, so that a rank's share changes with the epoch.
 _FLAT_GROUPS = 4096
-# What a loader may ask of a source to keep within a budget, and which `Rows` can answer.
-_BUDGET = ("group_bytes", "memory", "_whole_bytes", "_hold")
 
 
 class IntegrationSource:
@@ -23,11 +25,11 @@ class IntegrationSource:
 
     def __init__(self, data: "Integration", state: State) -> None:
         self._data, self._state, self._subset = data, state, data._subset(state)
-        response, rows = self._subset.response, self._subset.rows
-        self.group_sizes: Indices
-        if rows is not None:
-            self.group_sizes = rows.group_sizes
-        elif response.is_grouped:
+        self._functions: tuple[Callable[[Batch], Batch], ...] = ()
+        self.group_bytes: Indices | None = None
+        self.memory: int | None = None
+        response = self._subset.response
+        if response.is_grouped:
             self.group_sizes = self._subset.index.group_sizes
         else:
             count = len(response.sample_ids_to_instance_mappings or self._subset)
@@ -35,44 +37,82 @@ class IntegrationSource:
             self.group_sizes = np.diff(np.arange(groups + 1) * count // groups)
             # They share no read and fill no cache, so a loader may mix them all.
             self.group_bytes, self.memory = np.zeros(groups, np.int64), 1
-        self._length = int(np.sum(self.group_sizes))
-
-    def __getattr__(self, name: str) -> Any:
-        if name in _BUDGET and self._subset.rows is not None:
-            return getattr(self._subset.rows, name)
-        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        self._length = int(self.group_sizes.sum())
 
     @property
     def fingerprint(self) -> str:
         return f"{self._state.name}:{self._subset.fingerprint}"
 
+    @property
+    def counters(self) -> dict[str, int]:
+        """rowpane reads nothing here; the encoders do."""
+        return {"bytes_read": 0, "rows_decoded": 0, "cache_bytes": 0}
+
     def __len__(self) -> int:
         return self._length
 
+    def __getitem__(self, index: int) -> Batch:
+        """One sample, without the batch axis. A negative index counts from the end."""
+        return one_sample(self, index)
+
+    def map(self, function: Callable[[Batch], Batch]) -> Self:
+        """A source whose batches pass through `function`."""
+        mapped = copy.copy(self)
+        mapped._functions = (*self._functions, mappable(function))
+        return mapped
+
     def ids(self, indices: ArrayLike) -> list[Any]:
         """The ids of the samples at `indices`, such as a batch's `"sample_index"`."""
-        indices = _integers("indices", indices)
-        if (outside := indices[(indices < 0) | (indices >= len(self))]).size:
+        wanted = _arguments.indices(indices)
+        if (outside := wanted[(wanted < 0) | (wanted >= len(self))]).size:
             raise IndexError(f"index {outside[0]} is out of range for {len(self)} samples")
-        return self._subset.ids_at(indices)
+        return self._subset.ids_at(wanted)
 
-    def take(self, indices: ArrayLike, /) -> Batch:
+    def take(self, indices: ArrayLike) -> Batch:
         """The dicts `"inputs"`, `"targets"`, `"metadata"` and `"metadata_is_none"`."""
-        ids = self.ids(indices)
+        wanted = _arguments.indices(indices)
+        ids = self.ids(wanted)
         parts = self._data._cut(self._subset, ids)
         sample = self._data._sample(self._state, parts, ids, for_batch=True)
-        return {
+        batch: Batch = {
             "inputs": {name: _stacked(rows) for name, rows in sample.inputs.items()},
             "targets": {name: _stacked(rows) for name, rows in (sample.gt or {}).items()},
             "metadata": {name: _column(values) for name, values in sample.metadata.items()},
             "metadata_is_none": {
                 name: np.array(flags, bool) for name, flags in sample.metadata_is_none.items()
             },
-            "sample_index": np.array(indices, np.int64),
+            "sample_index": wanted.copy(),
         }
+        for function in self._functions:
+            batch = passed_through(function, batch, wanted)
+        return batch
 
     def __repr__(self) -> str:
         return f"<source of {len(self):,} {self._state.name} samples>"
+
+
+class RowsSource(IntegrationSource):
+    """Over a response from Parquet, whose sample indices are those of its `Rows`.
+
+    A loader gets their groups, which may be finer than files, and so keeps within their cache.
+    """
+
+    def __init__(self, data: "Integration", state: State, rows: Rows) -> None:
+        super().__init__(data, state)
+        self._rows = rows
+        self.group_sizes, self.group_bytes = rows.group_sizes, rows.group_bytes
+        self.memory = rows.memory
+
+    @property
+    def counters(self) -> dict[str, int]:
+        return self._rows.counters
+
+    @property
+    def _whole_bytes(self) -> int:
+        return self._rows._whole_bytes
+
+    def _hold(self, starts: Indices, stops: Indices) -> Hold:
+        return self._rows._hold(starts, stops)
 
 
 def _stacked(rows: list[Any]) -> Any:

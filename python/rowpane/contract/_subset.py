@@ -60,8 +60,7 @@ class Subset:
 
     @property
     def index(self) -> GroupIndex:
-        index: GroupIndex = self._own_index if self.rows is None else self.rows.index
-        return index
+        return self._own_index if self.rows is None else self.rows.index
 
     @cached_property
     def _starts(self) -> Any:
@@ -101,7 +100,7 @@ class Subset:
     def fingerprint(self) -> str:
         """Stands for the ids and their order."""
         if self.rows is not None:
-            return str(self.rows.fingerprint)
+            return self.rows.fingerprint
         digest = hashlib.blake2b(digest_size=16)
         for group in self.groups():
             digest.update(ascii([*map(str, group)]).encode())
