@@ -12,6 +12,7 @@ from torch.utils.data import DistributedSampler
 
 import rowpane.torch
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*too short for a window")
 FILES, FILE_ROWS, ROW_GROUP, BATCH = 32, 500_000, 100_000, 256
 COLUMNS = [f"x{number}" for number in range(8)]
 
@@ -76,11 +77,12 @@ def test_sampler_speed(compare):
 
 
 def write(folder, series_lengths):
-    """The layout of the Windows workload. Only the layout matters here, so values are constant."""
+    """The layout of the Windows workload, with one random walk in every column of every file."""
+    walk = np.random.default_rng(0).standard_normal(FILE_ROWS).cumsum().astype(np.float32)
     for file in range(FILES):
         ends = np.cumsum(series_lengths(file))
         series = np.searchsorted(ends, np.arange(FILE_ROWS), side="right") + file * FILE_ROWS
-        columns = {"series": series} | dict.fromkeys(COLUMNS, np.ones(FILE_ROWS, np.float32))
+        columns = {"series": series} | dict.fromkeys(COLUMNS, walk)
         pq.write_table(pa.table(columns), folder / f"{file}.parquet", row_group_size=ROW_GROUP)
     return folder
 
@@ -104,16 +106,18 @@ def open_windows(folder, **options):
 @pytest.mark.parametrize("world_size", [1, 8, 64, 512])
 def test_read_amplification(record, layouts, world_size):
     """Each simulated rank has a cache of its own. Past 8 ranks, 16 stand for the others."""
-    ranks, decoded = range(world_size)[:: max(1, world_size // 16)], 0
+    ranks, decoded, read = range(world_size)[:: max(1, world_size // 16)], 0, 0
     for rank in ranks:
         windows = open_windows(layouts["short series"], stride=32, memory="256MiB")
         for _ in rowpane.Loader(windows, BATCH, shuffle=True, rank=rank, world_size=world_size):
             pass
         decoded += windows.counters["rows_decoded"]
+        read += windows.counters["bytes_read"]
+    stored = sum(path.stat().st_size for path in layouts["short series"].iterdir())
     ratio = decoded * world_size / len(ranks) / (FILES * FILE_ROWS)
-    target = {"target": "1.25", "met": ratio <= 1.25} if world_size <= 8 else {}
-    title = f"Order: rows decoded over rows stored, 160 row groups, world size {world_size}"
-    record(title, f"{ratio:.2f}", **target)
+    target = {"target": "1.25 x the rows", "met": ratio <= 1.25} if world_size <= 8 else {}
+    figures = f"{ratio:.2f} x the rows, {read * world_size / len(ranks) / stored:.2f} x the bytes"
+    record(f"Order: read in an epoch of 160 row groups, world size {world_size}", figures, **target)
 
 
 @pytest.mark.parametrize("memory", ["64MiB", "256MiB", "1GiB"])
