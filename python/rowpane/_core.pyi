@@ -10,6 +10,9 @@ __version__: str
 def default_threads() -> int:
     """This process's share of the machine's cores."""
 
+def redact(location: str) -> str:
+    """`location` as it may be printed or stored: a URL loses its user, password and query."""
+
 def share_cores_with(workers: int) -> None:
     """Tells this process that it is one of `workers` that read at once for the same rank."""
 

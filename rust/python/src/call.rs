@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use pyo3::prelude::*;
 use rowpane_core::error::catch_panic;
-use rowpane_core::{Error, Result, Watch};
+use rowpane_core::{Error, Result, Watch, storage};
 
 use crate::error::to_exception;
 
@@ -42,7 +42,10 @@ pub fn with_progress<T: Send>(
                 match receiver.recv_timeout(POLL) {
                     Ok(outcome) => return outcome.map_err(to_exception),
                     Err(RecvTimeoutError::Timeout) => {
-                        Python::attach(poll).inspect_err(|_| watch.cancel())?;
+                        Python::attach(poll).inspect_err(|_| {
+                            watch.cancel();
+                            storage::interrupt();
+                        })?;
                     }
                     Err(gone) => return Err(to_exception(Error::Internal(gone.to_string()))),
                 }

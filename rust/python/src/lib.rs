@@ -10,7 +10,7 @@ mod sorting;
 mod view;
 
 use pyo3::prelude::*;
-use rowpane_core::process;
+use rowpane_core::{process, storage};
 
 #[pyfunction]
 fn default_threads() -> usize {
@@ -22,11 +22,17 @@ fn share_cores_with(workers: usize) {
     process::share_cores_with(workers);
 }
 
+#[pyfunction]
+fn redact(location: &str) -> String {
+    storage::redact(location)
+}
+
 #[pymodule]
 fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add_class::<order::Order>()?;
     module.add_function(wrap_pyfunction!(default_threads, module)?)?;
+    module.add_function(wrap_pyfunction!(redact, module)?)?;
     module.add_function(wrap_pyfunction!(share_cores_with, module)?)?;
     index::register(module)?;
     sorting::register(module)?;

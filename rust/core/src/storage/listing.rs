@@ -3,24 +3,32 @@
 use std::collections::HashSet;
 use std::io::ErrorKind;
 
-use globset::GlobBuilder;
+use globset::{GlobBuilder, GlobMatcher};
+use rayon::prelude::*;
 
-use super::{Object, StorageOptions, local};
-use crate::{Error, Result, Watch};
+use super::address::{Address, Url};
+use super::remote::Buckets;
+use super::{Object, REMOTE_READERS, StorageOptions, local};
+use crate::{Error, Result, Watch, process};
 
 const PARQUET_EXTENSIONS: [&str; 4] = ["parquet", "parq", "pq", "pqt"];
+const WILDCARDS: [char; 4] = ['*', '?', '[', '{'];
+pub(super) const DELTA_LOG: &str = "_delta_log";
 
 /// The data files of `locations`: in the order given, and in natural order within each.
 pub fn list(locations: &[String], options: &StorageOptions, watch: &Watch) -> Result<Vec<Object>> {
     if locations.is_empty() {
         return Err(Error::Argument("the list of paths is empty; give at least one".into()));
     }
-    let mut objects = Vec::new();
-    for location in locations {
-        objects.extend(list_one(location, options, watch)?);
-    }
+    let addresses: Vec<_> =
+        locations.iter().map(|text| Address::parse(text)).collect::<Result<_>>()?;
+    let is_remote = addresses.iter().any(|address| matches!(address, Address::Url(_)));
+    let lister = Lister { buckets: Buckets::new(options), is_remote, watch };
+    let lists = lister.each(&addresses, |address| lister.files(address))?;
+    let objects: Vec<_> = lists.into_iter().flatten().collect();
+    // URLs that differ in their queries alone share a name.
     let mut seen = HashSet::new();
-    match objects.iter().find(|object| !seen.insert(&object.name)) {
+    match objects.iter().find(|object| !seen.insert((&object.name, object.size, &object.version))) {
         Some(twice) => Err(Error::Argument(format!(
             "{} is listed twice, which would repeat its rows; list each file once",
             twice.name
@@ -29,77 +37,116 @@ pub fn list(locations: &[String], options: &StorageOptions, watch: &Watch) -> Re
     }
 }
 
-fn find(
-    location: &str,
-    depth: usize,
-    _: &StorageOptions,
-    watch: &Watch,
-) -> Result<Option<Vec<Object>>> {
-    local::find(location, depth, watch)
+struct Lister<'a> {
+    buckets: Buckets<'a>,
+    is_remote: bool,
+    watch: &'a Watch,
 }
 
-fn list_one(location: &str, options: &StorageOptions, watch: &Watch) -> Result<Vec<Object>> {
-    let missing =
-        |why: &str| Error::Io { kind: ErrorKind::NotFound, message: format!("{location}: {why}") };
-    // A name that exists is taken literally, even with brackets in it.
-    let (found, glob) =
-        match (find(location, usize::MAX, options, watch)?, location.find(['*', '?', '[', '{'])) {
-            (Some(found), _) if found.iter().any(|object| below_root(object).is_empty()) => {
+impl Lister<'_> {
+    /// Maps `items` in order, many at a time if each costs a round trip.
+    fn each<T: Sync, R: Send>(
+        &self,
+        items: &[T],
+        work: impl Fn(&T) -> Result<R> + Sync,
+    ) -> Result<Vec<R>> {
+        let work = |item| self.watch.check().and_then(|()| work(item));
+        if !self.is_remote || items.len() < 2 {
+            return items.iter().map(work).collect();
+        }
+        process::pool(Some(REMOTE_READERS))?
+            .install(|| items.par_iter().with_max_len(1).map(work).collect())
+    }
+
+    /// The file that `address` names, or all below the folder; `None` if nothing is there.
+    fn literal(&self, address: &Address<'_>) -> Result<Option<Vec<Object>>> {
+        match address {
+            Address::Path(path) => local::find(path, self.watch),
+            Address::Url(url) => self.buckets.find(url, self.watch),
+        }
+    }
+
+    /// What a glob could match, and its pattern; `None` if `address` is no glob.
+    fn candidates(
+        &self,
+        address: &Address<'_>,
+        shown: &str,
+    ) -> Result<Option<(Vec<Object>, GlobMatcher)>> {
+        let path = match address {
+            Address::Path(path) => path,
+            Address::Url(url) => url.path,
+        };
+        let Some(wildcard) = path.find(WILDCARDS) else { return Ok(None) };
+        let split = path[..wildcard].rfind(std::path::is_separator).map_or(0, |slash| slash + 1);
+        let (root, pattern) = path.split_at(split);
+        let glob = GlobBuilder::new(pattern.trim_end_matches('/')).literal_separator(true).build();
+        let glob = glob.map_err(|why| Error::Argument(format!("{shown}: {why}")))?;
+        let found = match address {
+            Address::Path(_) => local::find(if root.is_empty() { "." } else { root }, self.watch)?
+                .unwrap_or_default(),
+            Address::Url(url) => {
+                let stem = path[split..wildcard].split('\\').next().unwrap_or_default();
+                self.buckets.below(&Url { path: root, ..*url }, stem, self.watch)?
+            }
+        };
+        Ok(Some((found, glob.compile_matcher())))
+    }
+
+    fn files(&self, address: &Address<'_>) -> Result<Vec<Object>> {
+        let shown = match address {
+            Address::Path(path) => path.clone(),
+            Address::Url(url) => url.to_string(),
+        };
+        let missing =
+            |why: &str| Error::Io { kind: ErrorKind::NotFound, message: format!("{shown}: {why}") };
+        // A name that exists is taken literally, even with brackets in it.
+        let (found, glob) = match self.literal(address)? {
+            Some(found) if found.iter().any(|object| below_root(object).is_empty()) => {
                 return Ok(found);
             }
-            (Some(found), _) => (found, None),
-            (None, Some(wildcard)) => {
-                let split = location[..wildcard]
-                    .rfind(std::path::is_separator)
-                    .map_or(0, |slash| slash + 1);
-                let (root, pattern) = location.split_at(split);
-                let pattern = pattern.trim_end_matches('/');
-                let found =
-                    find(if root.is_empty() { "." } else { root }, usize::MAX, options, watch)?;
-                let glob = GlobBuilder::new(pattern).literal_separator(true).build();
-                let glob = glob.map_err(|why| Error::Argument(format!("{location}: {why}")))?;
-                (found.unwrap_or_default(), Some(glob.compile_matcher()))
-            }
-            (None, None) => return Err(missing("no such file or folder")),
+            Some(found) => (found, None),
+            None => match self.candidates(address, &shown)? {
+                Some((found, glob)) => (found, Some(glob)),
+                None => return Err(missing("no such file or folder")),
+            },
         };
-    let tables = table_roots(&found);
-    let mut files: Vec<Object> = found
-        .into_iter()
-        .filter(|object| {
+        let is_data = self.each(&found, |object| {
             let path = below_root(object);
-            let named = glob.as_ref().is_some_and(|glob| glob.is_match(path));
+            let is_named = glob.as_ref().is_some_and(|glob| glob.is_match(path));
             // A glob may also name the folders that hold the files.
-            let inside = glob.as_ref().is_none_or(|glob| {
+            let is_inside = glob.as_ref().is_none_or(|glob| {
                 path.match_indices('/').any(|(end, _)| glob.is_match(&path[..end]))
             });
-            let ends_in_wildcard = location.ends_with('*');
-            !path.split('/').any(is_hidden)
-                && if named && !ends_in_wildcard {
-                    true
-                } else {
-                    (named || inside) && looks_like_parquet(object)
-                }
-        })
-        .collect();
-    if let Some((root, kind)) =
-        tables.iter().find(|(root, _)| files.iter().any(|file| file.name.starts_with(root)))
-    {
-        return Err(Error::Data(format!(
-            "{root} is {kind} table, whose folder also holds dead files. Pass the list of its live \
+            Ok(!path.split('/').any(is_hidden)
+                && ((is_named && !shown.ends_with('*'))
+                    || ((is_named || is_inside) && looks_like_parquet(object))))
+        })?;
+        let tables = table_roots(&found);
+        let mut files: Vec<_> = found
+            .into_iter()
+            .zip(is_data)
+            .filter_map(|(object, keep)| keep.then_some(object))
+            .collect();
+        if let Some((root, kind)) =
+            tables.iter().find(|(root, _)| files.iter().any(|file| file.name.starts_with(root)))
+        {
+            return Err(Error::Data(format!(
+                "{root} is {kind} table, whose folder also holds dead files. Pass the list of its live \
              files instead: `DeltaTable(path).file_uris()`, or the paths of `table.scan().plan_files()`"
-        )));
+            )));
+        }
+        if files.is_empty() {
+            return Err(missing(
+                "no Parquet files there (names that start with `.` or `_` are skipped)",
+            ));
+        }
+        files.sort_by(|a, b| {
+            let parts = a.name.split('/').zip(b.name.split('/'));
+            let natural = parts.map(|(a, b)| natural_order(a, b)).find(|order| order.is_ne());
+            natural.unwrap_or_else(|| a.name.cmp(&b.name))
+        });
+        Ok(files)
     }
-    if files.is_empty() {
-        return Err(missing(
-            "no Parquet files there (names that start with `.` or `_` are skipped)",
-        ));
-    }
-    files.sort_by(|a, b| {
-        let parts = a.name.split('/').zip(b.name.split('/'));
-        let natural = parts.map(|(a, b)| natural_order(a, b)).find(|order| order.is_ne());
-        natural.unwrap_or_else(|| a.name.cmp(&b.name))
-    });
-    Ok(files)
 }
 
 fn below_root(object: &Object) -> &str {
@@ -145,7 +192,7 @@ fn table_roots(found: &[Object]) -> Vec<(String, &'static str)> {
         };
         let iceberg =
             object.name.ends_with(".metadata.json").then(|| before("/metadata/")).flatten();
-        before("/_delta_log")
+        before(&format!("/{DELTA_LOG}"))
             .map(|root| (root, "a Delta"))
             .or(iceberg.map(|root| (root, "an Iceberg")))
     };

@@ -19,14 +19,8 @@ impl Backend for LocalFile {
     /// Each call opens the file anew. That bounds open files by the thread count, shares no cursor
     /// between threads or forks, and notices a replaced file.
     fn read(&self, object: &Object, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
-        let changed = |how: &str| {
-            Error::Data(format!(
-                "{} was {how} after it was opened. Open the data again to read what is there now",
-                object.name
-            ))
-        };
         let failed = |error: io::Error| match error.kind() {
-            io::ErrorKind::NotFound => changed("deleted"),
+            io::ErrorKind::NotFound => object.outdated("deleted"),
             _ => Error::io(&object.name, &error),
         };
         let mut file = File::open(&self.0).map_err(failed)?;
@@ -41,17 +35,14 @@ impl Backend for LocalFile {
         // Checked after reading, so that a write in between is caught too.
         let now = file.metadata().map_err(failed)?;
         if now.len() != object.size || version(&now) != object.version {
-            return Err(changed("changed"));
+            return Err(object.outdated("changed"));
         }
         match ranges
             .iter()
             .zip(&parts)
             .find(|(range, part)| range.end - range.start != part.len() as u64)
         {
-            Some((range, _)) => Err(Error::Data(format!(
-                "{} is damaged: it points to bytes {range:?}, but holds {}",
-                object.name, object.size
-            ))),
+            Some((range, _)) => Err(object.too_short_for(range)),
             None => Ok(parts),
         }
     }
@@ -87,9 +78,9 @@ fn object(path: PathBuf, metadata: &Metadata, root_len: usize) -> Object {
     }
 }
 
-/// The file at `path`, or the files at most `depth` levels below it; `None` if nothing is there.
+/// The file at `path`, or the files below it; `None` if nothing is there.
 /// Hidden folders are not entered: an empty object stands for each, so that table logs are seen.
-pub(super) fn find(path: &str, depth: usize, watch: &Watch) -> Result<Option<Vec<Object>>> {
+pub(super) fn find(path: &str, watch: &Watch) -> Result<Option<Vec<Object>>> {
     let root = std::path::absolute(path).map_err(|error| Error::io(path, &error))?;
     let metadata = match fs::metadata(&root) {
         Ok(metadata) => metadata,
@@ -101,8 +92,7 @@ pub(super) fn find(path: &str, depth: usize, watch: &Watch) -> Result<Option<Vec
     }
     let root_len = name_of(&root).trim_end_matches('/').len() + 1;
     let mut found = Vec::new();
-    let mut walk =
-        walkdir::WalkDir::new(&root).follow_links(true).min_depth(1).max_depth(depth).into_iter();
+    let mut walk = walkdir::WalkDir::new(&root).follow_links(true).min_depth(1).into_iter();
     while let Some(entry) = walk.next() {
         watch.check()?;
         let (entry, metadata) =

@@ -1,7 +1,9 @@
 //! Lists files and reads byte ranges. Nothing above this stage knows where a file lives.
 
+mod address;
 mod listing;
 mod local;
+mod remote;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -9,9 +11,14 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+pub use address::redact;
 pub use listing::list;
+pub use remote::interrupt;
 
-use crate::Result;
+use crate::{Error, Result};
+
+/// Requests in flight that hide the round trip to an object store.
+pub const REMOTE_READERS: usize = 24;
 
 /// Settings for URLs, as the user spelled them. They may hold secrets: never print or store them.
 pub type StorageOptions = BTreeMap<String, String>;
@@ -46,5 +53,19 @@ impl Object {
 
     pub fn read(&self, range: Range<u64>) -> Result<Bytes> {
         Ok(self.read_ranges(&[range])?.swap_remove(0))
+    }
+
+    fn outdated(&self, how: &str) -> Error {
+        Error::Data(format!(
+            "{} was {how} after it was opened. Open the data again to read what is there now",
+            self.name
+        ))
+    }
+
+    fn too_short_for(&self, range: &Range<u64>) -> Error {
+        Error::Data(format!(
+            "{} is damaged: it points to bytes {range:?}, but holds {}",
+            self.name, self.size
+        ))
     }
 }

@@ -13,6 +13,7 @@ use super::columns::{self, Origin, Request};
 use super::{Part, Rows, Table};
 use crate::decode::Decoder;
 use crate::saved::Saved;
+pub use crate::storage::REMOTE_READERS;
 use crate::storage::{self, Object, StorageOptions};
 use crate::{Error, Result, Watch, catalog, process};
 
@@ -21,9 +22,6 @@ use crate::{Error, Result, Watch, catalog, process};
 const CHUNK_ROWS: u64 = 1 << 17;
 const CHUNK_ELEMENTS: u64 = 1 << 22;
 const CHUNK_COLUMN_BYTES: u64 = 16 << 20;
-
-/// Requests in flight that hide the round trip to an object store.
-pub const REMOTE_READERS: usize = 24;
 
 /// Where the data is.
 #[derive(Clone, Default, Deserialize)]

@@ -1,0 +1,187 @@
+//! One bucket or web server: its `object_store` client, which each process builds for itself.
+
+use std::str::FromStr;
+use std::sync::{Arc, Mutex};
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use object_store::aws::AmazonS3Builder;
+use object_store::azure::MicrosoftAzureBuilder;
+use object_store::gcp::GoogleCloudStorageBuilder;
+use object_store::http::HttpBuilder;
+use object_store::list::{PaginatedListOptions, PaginatedListResult, PaginatedListStore};
+use object_store::{ObjectStore, RetryConfig};
+
+use super::fault::{Fault, root_cause};
+use super::retry::{Health, Tries};
+use super::runtime::wait_for;
+use super::settings::{REGION, Settings};
+use super::transport::{Connector, for_data};
+use crate::process::{PerProcess, lock};
+use crate::storage::address::{Provider, Url};
+
+#[derive(Clone)]
+pub struct Store {
+    pub objects: Arc<dyn ObjectStore>,
+    lister: Option<Arc<dyn PaginatedListStore>>,
+    region: Option<String>,
+}
+
+pub struct Bucket {
+    pub settings: Settings,
+    origin: String,
+    authority: String,
+    health: Health,
+    store: PerProcess<Mutex<Option<Store>>>,
+}
+
+impl Bucket {
+    pub fn new(url: &Url<'_>, settings: Settings) -> Result<Self, Fault> {
+        let bucket = Self {
+            settings,
+            origin: url.origin().to_ascii_lowercase(),
+            authority: url.authority.into(),
+            health: Health::default(),
+            store: PerProcess::new(),
+        };
+        bucket.store(None)?;
+        Ok(bucket)
+    }
+
+    /// This process's store, built anew if S3 has named another `region`.
+    fn store(&self, region: Option<String>) -> Result<Store, Fault> {
+        let mut current = lock(self.store.get());
+        if let Some(store) =
+            current.as_ref().filter(|store| region.is_none() || store.region == region)
+        {
+            return Ok(store.clone());
+        }
+        let built = self.build(region).map_err(|error| {
+            let why = self.settings.scrub(&root_cause(&error));
+            Fault::Setting(format!("{why}. Check storage_options, the environment and the credential files that they name"))
+        })?;
+        Ok(current.insert(built).clone())
+    }
+
+    fn build(&self, region: Option<String>) -> object_store::Result<Store> {
+        fn configure<Builder, Key: FromStr<Err = object_store::Error>>(
+            mut builder: Builder,
+            set: fn(Builder, Key, String) -> Builder,
+            values: Vec<(&str, &String)>,
+        ) -> object_store::Result<Builder> {
+            for (key, value) in values {
+                builder = set(builder, key.parse()?, value.clone());
+            }
+            Ok(builder)
+        }
+        fn listable(store: impl ObjectStore + PaginatedListStore) -> Store {
+            let store = Arc::new(store);
+            Store { objects: store.clone(), lister: Some(store), region: None }
+        }
+        let values = self.settings.values.iter().map(|(key, value)| (&**key, value));
+        let values = values.chain(region.as_ref().map(|region| (REGION, region))).collect();
+        let never = RetryConfig { max_retries: 0, ..RetryConfig::default() };
+        let store = match self.settings.provider {
+            Provider::S3 => {
+                let builder =
+                    configure(AmazonS3Builder::new(), AmazonS3Builder::with_config, values)?;
+                listable(
+                    builder
+                        .with_bucket_name(&self.authority)
+                        .with_retry(never)
+                        .with_http_connector(Connector)
+                        .build()?,
+                )
+            }
+            Provider::Google => {
+                let builder = configure(
+                    GoogleCloudStorageBuilder::new(),
+                    GoogleCloudStorageBuilder::with_config,
+                    values,
+                )?;
+                listable(
+                    builder
+                        .with_bucket_name(&self.authority)
+                        .with_retry(never)
+                        .with_http_connector(Connector)
+                        .build()?,
+                )
+            }
+            Provider::Azure => {
+                let builder = configure(
+                    MicrosoftAzureBuilder::new(),
+                    MicrosoftAzureBuilder::with_config,
+                    values,
+                )?;
+                listable(
+                    builder
+                        .with_url(&self.origin)
+                        .with_retry(never)
+                        .with_http_connector(Connector)
+                        .build()?,
+                )
+            }
+            Provider::Http => {
+                let builder = configure(HttpBuilder::new(), HttpBuilder::with_config, values)?;
+                let store = builder
+                    .with_url(&self.origin)
+                    .with_retry(never)
+                    .with_http_connector(Connector)
+                    .build()?;
+                Store { objects: Arc::new(store), lister: None, region: None }
+            }
+        };
+        Ok(Store { region, ..store })
+    }
+
+    /// Runs `attempt` until it succeeds or the retries are spent. `state` lasts from try to try.
+    pub async fn retrying<State, T>(
+        &self,
+        state: &mut State,
+        attempt: impl for<'s> Fn(Store, &'s mut State) -> BoxFuture<'s, Result<T, Fault>>,
+    ) -> Result<T, Fault> {
+        let (mut tries, mut region) = (Tries::new(&self.settings.retry, &self.health), None);
+        loop {
+            match attempt(self.store(region.clone())?, state).await {
+                Ok(value) => {
+                    self.health.note_success();
+                    return Ok(value);
+                }
+                Err(Fault::Region(right))
+                    if region.is_none() && self.settings.provider == Provider::S3 =>
+                {
+                    region = Some(right)
+                }
+                Err(Fault::Other(why)) => return Err(Fault::Other(self.settings.scrub(&why))),
+                Err(fault) => tokio::time::sleep(tries.after(fault)?).await,
+            }
+        }
+    }
+
+    /// One page of the objects whose keys start with `prefix`.
+    pub fn list(
+        self: &Arc<Self>,
+        prefix: String,
+        options: PaginatedListOptions,
+    ) -> Result<PaginatedListResult, Fault> {
+        let (bucket, options) =
+            (self.clone(), PaginatedListOptions { extensions: for_data(None), ..options });
+        let work = async move {
+            let mut request = (prefix, options);
+            let page = bucket.retrying(&mut request, |store, (prefix, options)| {
+                async move {
+                    let lister = store.lister.ok_or(Fault::Missing)?;
+                    let prefix = Some(&**prefix).filter(|prefix| !prefix.is_empty());
+                    Ok(lister.list_paginated(prefix, options.clone()).await?)
+                }
+                .boxed()
+            });
+            // A listing of a folder that is not there is empty, so what is missing is the bucket.
+            page.await.map_err(|fault| match fault {
+                Fault::Missing => Fault::NoBucket("HTTP 404 Not Found".into()),
+                other => other,
+            })
+        };
+        wait_for(work.boxed())
+    }
+}

@@ -1,0 +1,173 @@
+//! When to try again, and when to give up.
+//!
+//! `object_store`'s own retries are turned off: they miss a listing that breaks off and a body that
+//! ends early, and they sign a request only once.
+
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use super::fault::Fault;
+use crate::process::{PerProcess, lock};
+
+/// A machine that has no credential service fails the same way each time.
+const FIRST_LOGIN_RETRIES: u32 = 2;
+/// For this long after one request has given up, others do not sit out the same outage again.
+const OUTAGE_MEMORY: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Policy {
+    pub max_retries: u32,
+    /// No retry starts later than this after the first failure.
+    pub timeout: Duration,
+    pub first_backoff: Duration,
+    pub max_backoff: Duration,
+    pub multiplier: f64,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self {
+            max_retries: 10,
+            timeout: Duration::from_secs(60),
+            first_backoff: Duration::from_millis(100),
+            max_backoff: Duration::from_secs(8),
+            multiplier: 2.0,
+        }
+    }
+}
+
+impl Policy {
+    /// Between half and all of the full pause, by `chance` in 0 to 1, so that ranks fall out of step.
+    fn backoff(&self, retries: u32, chance: f64) -> Duration {
+        let growth = self.multiplier.powf(retries.into()).min(1e12);
+        let full = (self.first_backoff.as_secs_f64() * growth).min(self.max_backoff.as_secs_f64());
+        Duration::from_secs_f64(full * (1.0 + chance) / 2.0)
+    }
+}
+
+/// What the requests to one bucket have met.
+#[derive(Default)]
+pub struct Health {
+    has_worked: AtomicBool,
+    outage: PerProcess<Mutex<Option<(Instant, Fault)>>>,
+}
+
+impl Health {
+    pub fn note_success(&self) {
+        self.has_worked.store(true, Relaxed);
+        *lock(self.outage.get()) = None;
+    }
+
+    fn recent_outage(&self) -> Option<Fault> {
+        let outage = lock(self.outage.get());
+        outage
+            .as_ref()
+            .filter(|(when, _)| when.elapsed() < OUTAGE_MEMORY)
+            .map(|(_, fault)| fault.clone())
+    }
+}
+
+/// The failures of one request so far.
+pub struct Tries<'a> {
+    policy: &'a Policy,
+    health: &'a Health,
+    start: Instant,
+    first_failure: Option<Instant>,
+    retries: u32,
+    /// An outage that had outlasted another request when this one began.
+    known_outage: Option<Fault>,
+}
+
+impl<'a> Tries<'a> {
+    pub fn new(policy: &'a Policy, health: &'a Health) -> Self {
+        let known_outage = health.recent_outage();
+        Self {
+            policy,
+            health,
+            start: Instant::now(),
+            first_failure: None,
+            retries: 0,
+            known_outage,
+        }
+    }
+
+    /// How long to wait before the next try, or the fault to report.
+    pub fn after(&mut self, fault: Fault) -> Result<Duration, Fault> {
+        let (why, kind, wait) = match fault {
+            Fault::Passing { why, kind, wait } => (why, kind, wait),
+            Fault::Login(cause) => match *cause {
+                Fault::Passing { why, kind, wait }
+                    if self.health.has_worked.load(Relaxed)
+                        || self.retries < FIRST_LOGIN_RETRIES =>
+                {
+                    (format!("asking for credentials: {why}"), kind, wait)
+                }
+                Fault::Passing { why, .. } | Fault::Denied(why) | Fault::Other(why) => {
+                    return Err(Fault::NoCredentials(why));
+                }
+                _ => return Err(Fault::NoCredentials("the machine has no role".into())),
+            },
+            lasting => return Err(lasting),
+        };
+        if let Some(outage) = self.known_outage.take().and_then(|_| self.health.recent_outage()) {
+            return Err(outage);
+        }
+        let failing = self.first_failure.get_or_insert_with(Instant::now).elapsed();
+        if self.retries >= self.policy.max_retries || failing >= self.policy.timeout {
+            let outage =
+                Fault::Outage { why, kind, tries: self.retries + 1, spent: self.start.elapsed() };
+            *lock(self.health.outage.get()) = Some((Instant::now(), outage.clone()));
+            return Err(outage);
+        }
+        let chance = RandomState::new().hash_one(Instant::now()) as f64 / u64::MAX as f64;
+        let pause = self.policy.backoff(self.retries, chance).max(wait);
+        self.retries += 1;
+        Ok(pause.min(self.policy.timeout - failing))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn pauses(health: &Health, fault: &Fault) -> (Vec<Duration>, Fault) {
+        let (policy, mut pauses) = (Policy::default(), Vec::new());
+        let mut tries = Tries::new(&policy, health);
+        loop {
+            match tries.after(fault.clone()) {
+                Ok(pause) => pauses.push(pause),
+                Err(last) => return (pauses, last),
+            }
+        }
+    }
+
+    #[test]
+    fn pauses_double_up_to_their_limit() {
+        let (pauses, last) = pauses(&Health::default(), &Fault::passing("down"));
+        let full = [100, 200, 400, 800, 1600, 3200, 6400, 8000, 8000, 8000];
+        assert_eq!(pauses.len(), full.len());
+        for (pause, full) in pauses.iter().zip(full) {
+            assert!((full / 2 - 1..=full).contains(&pause.as_millis()), "{pause:?} for {full} ms");
+        }
+        assert!(matches!(last, Fault::Outage { tries: 11, .. }));
+    }
+
+    #[test]
+    fn an_outage_is_sat_out_once() {
+        let (health, down) = (Health::default(), Fault::passing("down"));
+        assert_eq!([(); 2].map(|()| pauses(&health, &down).0.len()), [10, 0]);
+        health.note_success();
+        assert_eq!(pauses(&health, &down).0.len(), 10);
+    }
+
+    #[test]
+    fn a_credential_service_is_waited_for_once_it_has_worked() {
+        let (health, down) = (Health::default(), Fault::Login(Box::new(Fault::passing("down"))));
+        let (few, last) = pauses(&health, &down);
+        assert!(few.len() == 2 && matches!(last, Fault::NoCredentials(_)));
+        health.note_success();
+        assert_eq!(pauses(&health, &down).0.len(), 10);
+    }
+}

@@ -1,0 +1,347 @@
+//! `storage_options` and the environment, as one bucket's settings. Nothing here makes a request.
+
+use std::collections::BTreeMap;
+use std::str::FromStr;
+use std::time::Duration;
+
+use object_store::ClientConfigKey;
+use object_store::aws::AmazonS3ConfigKey;
+use object_store::azure::AzureConfigKey;
+use object_store::gcp::GoogleConfigKey;
+
+use super::fault::Fault;
+use super::profile;
+use super::retry::Policy;
+use crate::storage::StorageOptions;
+use crate::storage::address::{Provider, Url};
+
+pub const REGION: &str = "aws_region";
+const KEY_ID: &str = "aws_access_key_id";
+const SECRET_KEY: &str = "aws_secret_access_key";
+const PROFILE: &str = "aws_profile";
+const WEB_TOKEN: &str = "bearer_token";
+const AZURE_SAS: &str = "azure_storage_sas_key";
+const AZURE_CONNECTION: &str = "azure_storage_connection_string";
+const ENDPOINTS: [&str; 3] = ["aws_endpoint", "google_base_url", "azure_storage_endpoint"];
+const SKIPS: [&str; 3] = ["aws_skip_signature", "google_skip_signature", "azure_skip_signature"];
+/// Each says who is asking. One that the user passes displaces all those of the environment.
+const IDENTITIES: [&str; 16] = [
+    KEY_ID,
+    SECRET_KEY,
+    PROFILE,
+    "aws_session_token",
+    "aws_web_identity_token_file",
+    "google_service_account",
+    "google_service_account_key",
+    "google_application_credentials",
+    "google_bearer_token",
+    "azure_storage_account_key",
+    "azure_storage_client_secret",
+    "azure_storage_token",
+    "azure_federated_token_file",
+    "azure_use_azure_cli",
+    AZURE_SAS,
+    WEB_TOKEN,
+];
+/// A reply that is silent for `read_timeout` is tried again. `timeout` only ends one that trickles.
+const DEFAULTS: [(&str, &str); 3] = [
+    ("read_timeout", "15s"),
+    ("timeout", "120s"),
+    ("user_agent", concat!("rowpane/", env!("CARGO_PKG_VERSION"))),
+];
+
+/// Values by `object_store`'s own name for each.
+type Values = BTreeMap<String, String>;
+
+pub struct Environment(BTreeMap<String, String>);
+
+impl Environment {
+    pub fn of_process() -> Self {
+        let text = std::env::vars_os()
+            .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+        Self(text.filter(|(_, value)| !value.is_empty()).collect())
+    }
+
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.0.get(name).map(|value| &**value)
+    }
+}
+
+/// It holds secrets, so it has no `Debug`.
+pub struct Settings {
+    pub provider: Provider,
+    pub values: Values,
+    pub web_token: Option<String>,
+    pub retry: Policy,
+}
+
+/// The one name for a setting of `provider`: polars, fsspec and pyarrow spell them differently.
+fn canonical(provider: Provider, key: &str) -> Option<String> {
+    fn known<Key: FromStr + AsRef<str>>(key: &str) -> Option<String> {
+        key.parse().ok().map(|key: Key| key.as_ref().into())
+    }
+    use Provider::{Azure, Google, Http, S3};
+    let key = match (provider, key) {
+        (S3, "profile" | PROFILE) => return Some(PROFILE.into()),
+        (Azure, "connection_string" | AZURE_CONNECTION) => return Some(AZURE_CONNECTION.into()),
+        (Http, "token" | WEB_TOKEN) => return Some(WEB_TOKEN.into()),
+        (_, "anon" | "anonymous") => "skip_signature",
+        (S3, "key" | "access_key") => KEY_ID,
+        (S3, "secret" | "secret_key") => SECRET_KEY,
+        (S3, "region_name" | "default_region" | "aws_default_region") => REGION,
+        (S3, "requester_pays") => "request_payer",
+        (S3, "aws_endpoint_url_s3") | (S3 | Azure, "endpoint_url" | "endpoint_override") => {
+            "endpoint"
+        }
+        (Google, "endpoint" | "endpoint_url" | "endpoint_override") => "base_url",
+        (Google, "token") => "bearer_token",
+        (Azure, "azure_storage_account") => "account_name",
+        (Azure, "azure_storage_key") => "account_key",
+        _ => key,
+    };
+    match provider {
+        S3 => known::<AmazonS3ConfigKey>(key),
+        Google => known::<GoogleConfigKey>(key),
+        Azure => known::<AzureConfigKey>(key),
+        Http => known::<ClientConfigKey>(key),
+    }
+}
+
+/// Of two spellings of one setting, the more specific wins.
+fn insert(values: &mut Values, provider: Provider, key: &str, value: &str) -> bool {
+    let Some(name) = canonical(provider, key) else { return false };
+    if !(key.ends_with("default_region") && values.contains_key(&name)) {
+        values.insert(name, value.trim().into());
+    }
+    true
+}
+
+fn is_true(value: &str) -> bool {
+    ["1", "true", "on", "yes", "y"].contains(&&*value.to_ascii_lowercase())
+}
+
+/// Sets one of polars' retry options, if `key` is one.
+fn set_retry(policy: &mut Policy, key: &str, value: &str) -> Result<bool, Fault> {
+    let number = || {
+        let number = value.trim().parse().ok().filter(|number: &f64| (0.0..1e12).contains(number));
+        number.ok_or_else(|| {
+            Fault::Setting(format!("`{key}` in storage_options must be a number, 0 or more"))
+        })
+    };
+    let millis = || number().map(|millis| Duration::from_secs_f64(millis / 1000.0));
+    match key {
+        "max_retries" => policy.max_retries = number()? as u32,
+        "retry_timeout_ms" => policy.timeout = millis()?,
+        "retry_init_backoff_ms" => policy.first_backoff = millis()?,
+        "retry_max_backoff_ms" => policy.max_backoff = millis()?,
+        "retry_base_multiplier" => policy.multiplier = number()?,
+        // polars' cache of whole files, which has no counterpart here.
+        "file_cache_ttl" => {}
+        _ => return Ok(false),
+    }
+    Ok(true)
+}
+
+fn from_options(
+    provider: Provider,
+    options: &StorageOptions,
+    retry: &mut Policy,
+) -> Result<Values, Fault> {
+    let mut values = Values::new();
+    for (key, value) in options.iter().filter(|(_, value)| !value.is_empty()) {
+        let (key, value) = match (key.to_ascii_lowercase(), provider) {
+            (key, Provider::Google) if key == "token" && value == "anon" => ("anon".into(), "true"),
+            (key, _) => (key, &**value),
+        };
+        // One dict may serve a list of URLs of several providers.
+        let is_known = set_retry(retry, &key, value)?
+            || insert(&mut values, provider, &key, value)
+            || [Provider::S3, Provider::Google, Provider::Azure]
+                .iter()
+                .any(|&other| canonical(other, &key).is_some());
+        if !is_known {
+            return Err(Fault::Setting(format!(
+                "storage_options has no setting `{key}`. It takes polars' names, such as \
+                 aws_access_key_id, aws_secret_access_key, aws_region, aws_endpoint_url, \
+                 service_account, account_name, account_key, skip_signature and max_retries"
+            )));
+        }
+    }
+    Ok(values)
+}
+
+fn from_environment(provider: Provider, environment: &Environment) -> Values {
+    let (prefix, others): (_, &[_]) = match provider {
+        Provider::S3 => ("AWS_", &[]),
+        Provider::Google => ("GOOGLE_", &["SERVICE_ACCOUNT"]),
+        Provider::Azure => ("AZURE_", &["IDENTITY_ENDPOINT"]),
+        Provider::Http => return Values::new(),
+    };
+    let mut values = Values::new();
+    for (name, value) in &environment.0 {
+        // AZURE_ENDPOINT usually names a language model.
+        if (name.starts_with(prefix) || others.contains(&&**name)) && name != "AZURE_ENDPOINT" {
+            insert(&mut values, provider, &name.to_ascii_lowercase(), value);
+        }
+    }
+    values
+}
+
+/// Spreads an Azure connection string over the settings that it stands for.
+fn unpack_connection(mut values: Values) -> Values {
+    let Some(text) = values.remove(AZURE_CONNECTION) else { return values };
+    for (name, value) in text.split(';').filter_map(|pair| pair.trim().split_once('=')) {
+        let key = match &*name.to_ascii_lowercase() {
+            "accountname" => "azure_storage_account_name",
+            "accountkey" => "azure_storage_account_key",
+            "blobendpoint" => "azure_storage_endpoint",
+            "sharedaccesssignature" => AZURE_SAS,
+            "usedevelopmentstorage" => "azure_storage_use_emulator",
+            _ => continue,
+        };
+        values.entry(key.into()).or_insert(value.into());
+    }
+    values
+}
+
+impl Settings {
+    pub fn new(
+        url: &Url<'_>,
+        options: &StorageOptions,
+        environment: &Environment,
+    ) -> Result<Self, Fault> {
+        let (provider, mut retry) = (url.provider()?, Policy::default());
+        let mut given = unpack_connection(from_options(provider, options, &mut retry)?);
+        if url.authority.is_empty() || url.authority.contains(['*', '?', '{', ' ']) {
+            return Err(Fault::Setting("the URL needs the name of one bucket or host".into()));
+        }
+        match (provider, url.user, url.query) {
+            (Provider::Http, ..) | (_, None, None) => {}
+            (Provider::Azure, None, Some(signature)) => {
+                _ = given.insert(AZURE_SAS.into(), signature.into())
+            }
+            _ => return Err(Fault::Setting(
+                "a bucket's URL takes no credentials and no query; pass them in storage_options"
+                    .into(),
+            )),
+        }
+        let mut values = unpack_connection(from_environment(provider, environment));
+        if IDENTITIES.iter().any(|&key| given.contains_key(key)) {
+            values.retain(|key, _| !IDENTITIES.contains(&&**key) && !SKIPS.contains(&&**key));
+        }
+        values.extend(given);
+        let mut settings = Self { provider, web_token: values.remove(WEB_TOKEN), values, retry };
+        if provider == Provider::S3 {
+            settings.add_aws_profile(environment)?;
+        }
+        settings.check_endpoint(url)?;
+        for (key, value) in DEFAULTS {
+            settings.values.entry(key.into()).or_insert(value.into());
+        }
+        // Such a value cannot go into a header. Certificates and Google's keys have several lines.
+        let is_broken = |(key, value): &(&String, &String)| {
+            value.contains(char::is_control)
+                && !value.contains("-----")
+                && !key.starts_with("google_service")
+        };
+        match settings.values.iter().find(is_broken) {
+            Some((key, _)) => Err(Fault::Setting(format!(
+                "`{key}` holds a line break or another control character"
+            ))),
+            None => Ok(settings),
+        }
+    }
+
+    /// Fills in from `~/.aws` what is still unset. Without keys, `object_store` asks for the
+    /// machine's role: that must not stand in for a profile that was named, or happen if forbidden.
+    fn add_aws_profile(&mut self, environment: &Environment) -> Result<(), Fault> {
+        let named = self.values.remove(PROFILE);
+        let name = named.as_deref().unwrap_or("default");
+        let has = |key: &str| self.values.contains_key(key);
+        let is_settled = has(KEY_ID)
+            || has(SECRET_KEY)
+            || self.values.get(SKIPS[0]).is_some_and(|value| is_true(value))
+            || (has("aws_web_identity_token_file") && has("aws_role_arn"));
+        let is_in_container = has("aws_container_credentials_relative_uri")
+            || (has("aws_container_credentials_full_uri")
+                && has("aws_container_authorization_token_file"));
+        let profile = profile::read(name, environment);
+        let entries = profile.clone().unwrap_or_default();
+        let is_indirect = ["role_arn", "sso_session", "sso_start_url", "credential_process"]
+            .iter()
+            .any(|&key| entries.contains_key(key));
+        let has_keys = entries.contains_key(KEY_ID) && !entries.contains_key("role_arn");
+        let keys = [KEY_ID, SECRET_KEY, "aws_session_token"]
+            .into_iter()
+            .filter(|_| !is_settled && has_keys);
+        for key in keys.chain(["region", "endpoint_url"]) {
+            if let Some((name, value)) = canonical(Provider::S3, key).zip(entries.get(key)) {
+                self.values.entry(name).or_insert(value.clone());
+            }
+        }
+        let why = if is_settled || has_keys {
+            return Ok(());
+        } else if is_indirect {
+            format!(
+                "the AWS profile '{name}' holds no keys of its own; `aws configure export-credentials --format env` prints them"
+            )
+        } else if named.is_some() && profile.is_none() {
+            format!("there is no AWS profile '{name}'")
+        } else if !is_in_container
+            && environment.get("AWS_EC2_METADATA_DISABLED").is_some_and(is_true)
+        {
+            "none are set, and AWS_EC2_METADATA_DISABLED rules out the machine's role".into()
+        } else {
+            return Ok(());
+        };
+        Err(Fault::NoCredentials(why))
+    }
+
+    /// Whoever writes `http://` means it, unless they also forbid it.
+    fn check_endpoint(&mut self, url: &Url<'_>) -> Result<(), Fault> {
+        let own = (self.provider == Provider::Http).then(|| url.origin());
+        let Some(endpoint) =
+            own.or_else(|| ENDPOINTS.iter().find_map(|&key| self.values.get(key).cloned()))
+        else {
+            return Ok(());
+        };
+        let parsed = url::Url::parse(&endpoint).ok().filter(|parsed| {
+            ["http", "https"].contains(&parsed.scheme())
+                && parsed.password().is_none()
+                && parsed.query().is_none()
+                && endpoint.parse::<http::Uri>().is_ok()
+        });
+        let parsed = parsed.ok_or_else(|| {
+            Fault::Setting(
+                "the server's address must look like https://host:port, without credentials".into(),
+            )
+        })?;
+        if parsed.scheme() == "http"
+            && !is_true(self.values.entry("allow_http".into()).or_insert("true".into()))
+        {
+            return Err(Fault::Setting(
+                "the server's address starts with http://, and `allow_http` is off".into(),
+            ));
+        }
+        Ok(())
+    }
+
+    /// Takes every secret out of a text that someone else wrote.
+    pub fn scrub(&self, text: &str) -> String {
+        let is_secret = |key: &str| {
+            IDENTITIES.contains(&key)
+                || key.contains("key")
+                || key.contains("token")
+                || key == "proxy_url"
+        };
+        let secrets = self.values.iter().filter(|(key, _)| is_secret(key)).map(|(_, value)| value);
+        // A shorter one would be found inside ordinary words.
+        secrets
+            .chain(&self.web_token)
+            .filter(|secret| secret.len() > 4)
+            .fold(text.into(), |text: String, secret| text.replace(secret, "***"))
+    }
+}
+
+#[cfg(test)]
+mod tests;

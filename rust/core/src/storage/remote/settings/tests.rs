@@ -1,0 +1,152 @@
+use super::*;
+
+fn settle(
+    location: &str,
+    options: &[(&str, &str)],
+    environment: &[(&str, &str)],
+) -> Result<Settings, Fault> {
+    let owned = |pairs: &[(&str, &str)]| {
+        pairs.iter().map(|&(key, value)| (key.into(), value.into())).collect()
+    };
+    Settings::new(&Url::parse(location).unwrap(), &owned(options), &Environment(owned(environment)))
+}
+
+/// The values beside the defaults, as `key=value` words.
+fn values(location: &str, options: &[(&str, &str)], environment: &[(&str, &str)]) -> String {
+    let values = settle(location, options, environment).unwrap().values;
+    let own = values.iter().filter(|(key, _)| DEFAULTS.iter().all(|(default, _)| default != key));
+    own.map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(" ")
+}
+
+fn refusal(location: &str, options: &[(&str, &str)], environment: &[(&str, &str)]) -> String {
+    settle(location, options, environment).err().unwrap().to_string()
+}
+
+#[test]
+fn every_spelling_means_the_same() {
+    for [key, secret, endpoint, region] in [
+        [KEY_ID, SECRET_KEY, "aws_endpoint_url", REGION],
+        ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_ENDPOINT", "AWS_DEFAULT_REGION"],
+        ["access_key_id", "secret_access_key", "endpoint", "region"],
+        ["key", "secret", "endpoint_url", "region_name"],
+        ["access_key", "secret_key", "endpoint_override", "region"],
+    ] {
+        assert_eq!(
+            values(
+                "s3://b",
+                &[(key, "k"), (secret, "s\n"), (endpoint, "http://e"), (region, "r")],
+                &[]
+            ),
+            "allow_http=true aws_access_key_id=k aws_endpoint=http://e aws_region=r aws_secret_access_key=s"
+        );
+    }
+    for skip in ["skip_signature", "anon", "anonymous"] {
+        let [s3, google, azure] =
+            ["s3://b", "gs://b", "az://b"].map(|url| values(url, &[(skip, "True")], &[]));
+        assert_eq!([s3, google, azure], SKIPS.map(|key| format!("{key}=True")));
+    }
+    assert_eq!(
+        values("gs://b", &[("token", "anon"), ("endpoint_url", "https://e")], &[]),
+        "google_base_url=https://e google_skip_signature=true"
+    );
+    assert_eq!(
+        values("gs://b", &[("token", "t"), ("google_base_url", "https://e")], &[]),
+        "google_base_url=https://e google_bearer_token=t"
+    );
+}
+
+#[test]
+fn options_displace_the_environment() {
+    let environment = [
+        ("AWS_ACCESS_KEY_ID", "k"),
+        ("AWS_SECRET_ACCESS_KEY", "s"),
+        ("AWS_SESSION_TOKEN", "t"),
+        ("AWS_REGION", "r"),
+        ("AWS_DEFAULT_REGION", "unused"),
+        ("AWS_ENDPOINT_URL", "https://unused"),
+        ("AWS_ENDPOINT_URL_S3", "https://e"),
+        ("AWS_PAGER", "less"),
+    ];
+    assert_eq!(
+        values("s3://b", &[], &environment),
+        "aws_access_key_id=k aws_endpoint=https://e aws_region=r aws_secret_access_key=s aws_session_token=t"
+    );
+    assert_eq!(
+        values("s3://b", &[("key", "K"), ("secret", "S"), ("endpoint", "https://E")], &environment),
+        "aws_access_key_id=K aws_endpoint=https://E aws_region=r aws_secret_access_key=S"
+    );
+    let google = [("GOOGLE_APPLICATION_CREDENTIALS", "a.json")];
+    assert_eq!(values("gs://b", &[], &google), "google_application_credentials=a.json");
+    assert_eq!(values("gs://b", &[("service_account", "b")], &google), "google_service_account=b");
+}
+
+#[test]
+fn azure_takes_connection_strings_and_signed_urls() {
+    let environment = [(
+        "AZURE_STORAGE_CONNECTION_STRING",
+        "AccountName=a;AccountKey=k==;BlobEndpoint=https://e;",
+    )];
+    assert_eq!(
+        values("az://b", &[], &environment),
+        "azure_storage_account_key=k== azure_storage_account_name=a azure_storage_endpoint=https://e"
+    );
+    assert_eq!(
+        values("az://b/c?sv=1&sig=s", &[], &environment),
+        "azure_storage_account_name=a azure_storage_endpoint=https://e azure_storage_sas_key=sv=1&sig=s"
+    );
+}
+
+#[test]
+fn aws_profiles_give_keys_or_say_why_not() {
+    let home = tempfile::tempdir().unwrap();
+    let folder = home.path().join(".aws");
+    std::fs::create_dir(&folder).unwrap();
+    let credentials = "[default]\naws_access_key_id = k\naws_secret_access_key = s\n\n\
+                       [lab]\n# old\naws_access_key_id=K\naws_secret_access_key=S\n";
+    let config =
+        "[profile lab]\nregion = r\ns3 =\n  region = unused\n[profile sso]\nsso_session = x\n";
+    std::fs::write(folder.join("credentials"), credentials).unwrap();
+    std::fs::write(folder.join("config"), config).unwrap();
+    let home = ("HOME", home.path().to_str().unwrap());
+    let lab = "aws_access_key_id=K aws_region=r aws_secret_access_key=S";
+
+    assert_eq!(values("s3://b", &[], &[home]), "aws_access_key_id=k aws_secret_access_key=s");
+    assert_eq!(values("s3://b", &[], &[home, ("AWS_PROFILE", "lab")]), lab);
+    assert_eq!(values("s3://b", &[("profile", "lab")], &[home, ("AWS_ACCESS_KEY_ID", "x")]), lab);
+    assert_eq!(values("s3://b", &[("anon", "1")], &[home]), "aws_skip_signature=1");
+    assert!(refusal("s3://b", &[("profile", "sso")], &[home]).contains("export-credentials"));
+    assert!(refusal("s3://b", &[("profile", "nope")], &[home]).contains("no AWS profile 'nope'"));
+}
+
+#[test]
+fn the_machines_role_can_be_ruled_out() {
+    let disabled = ("AWS_EC2_METADATA_DISABLED", "true");
+    assert!(settle("s3://b", &[], &[]).is_ok());
+    assert!(refusal("s3://b", &[], &[disabled]).contains("skip_signature"));
+    assert!(
+        refusal("s3://b", &[("skip_signature", "false")], &[disabled]).contains("no credentials")
+    );
+    assert!(
+        settle("s3://b", &[], &[disabled, ("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI", "/v2")])
+            .is_ok()
+    );
+}
+
+#[test]
+fn bad_settings_are_named_without_their_values() {
+    for (location, key, value, expected) in [
+        ("s3://b", "aws_secert", "hush", "no setting `aws_secert`"),
+        ("s3://b", "max_retries", "hush", "must be a number"),
+        ("s3://b", "retry_timeout_ms", "-1", "must be a number"),
+        ("s3://b", "endpoint", "hush:9000", "https://host:port"),
+        ("s3://b", "endpoint", "https://me:hush@host", "without credentials"),
+        ("s3://b", "key", "hush\nhush", "line break"),
+        ("http://b", "allow_http", "false", "`allow_http` is off"),
+        ("s3://me:hush@b", "region", "r", "pass them in storage_options"),
+        ("gs://b/c?sig=hush", "region", "r", "pass them in storage_options"),
+        ("s3:///key", "region", "r", "one bucket"),
+    ] {
+        let message = refusal(location, &[(key, value)], &[]);
+        assert!(message.contains(expected) && !message.contains("hush"), "{message}");
+    }
+}
