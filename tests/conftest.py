@@ -27,3 +27,20 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True, scope="session")
 def private_cache_folder(tmp_path_factory):
     os.environ["ROWPANE_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def moto_port():
+    from bucket_server import moto_server
+
+    with moto_server() as port:
+        yield port
+
+
+@pytest.fixture
+def bucket(moto_port, monkeypatch):
+    """An empty bucket on loopback. The developer's own cloud settings are out of reach."""
+    from bucket_server import new_bucket
+
+    with new_bucket(moto_port, monkeypatch) as bucket:
+        yield bucket
