@@ -15,7 +15,7 @@ use parquet::errors::ParquetError;
 
 pub use restart::Restarts;
 
-use self::pages::{AsRowGroups, Splice};
+use self::pages::{AsRowGroups, Purpose, Splice};
 use crate::catalog::{self, ColumnChunk, Leaf, ParquetFile};
 use crate::error::catch_panic;
 use crate::process::{PerProcess, lock};
@@ -29,14 +29,12 @@ const BATCH_BYTES: u64 = 512 << 10;
 pub const READ_STEP: u64 = 1 << 20;
 /// pyarrow, Spark and arrow-rs close a page at this many rows.
 const USUAL_PAGE_ROWS: u64 = 20_000;
-/// Up to here, a remote chunk is skipped through rather than streamed once more to map its pages.
-const REMOTE_SKIP_ROWS: u64 = 1 << 17;
 /// Maps are dropped and made again past this many pages (16 MiB).
 const MOST_MAPPED_PAGES: usize = 1 << 19;
 
 #[derive(Default)]
 struct Maps {
-    by_chunk: HashMap<usize, Arc<Restarts>>,
+    by_chunk: HashMap<usize, Arc<Mutex<Option<Arc<Restarts>>>>>,
     pages: usize,
 }
 
@@ -82,8 +80,12 @@ impl<'a> Stored<'a> {
     pub fn restarts(&self, count_elements: bool) -> Result<Arc<Restarts>> {
         // A chunk never moves while its decoder lives, so its address names it.
         let (key, maps) = (std::ptr::from_ref(self.chunk()) as usize, self.decoder.maps.get());
-        let known = lock(maps).by_chunk.get(&key).cloned();
-        if let Some(known) = known.filter(|known| known.elements.is_some() || !count_elements) {
+        // The slices of a chunk are often read at once: one maps it, and the others wait.
+        let slot = lock(maps).by_chunk.entry(key).or_default().clone();
+        let mut slot = lock(&slot);
+        if let Some(known) =
+            slot.clone().filter(|known| known.elements.is_some() || !count_elements)
+        {
             return Ok(known);
         }
         let found = Arc::new(Restarts::find(self, count_elements)?);
@@ -92,8 +94,7 @@ impl<'a> Stored<'a> {
             *maps = Maps::default();
         }
         maps.pages += found.pages.len() + 4;
-        maps.by_chunk.insert(key, found.clone());
-        Ok(found)
+        Ok(slot.insert(found).clone())
     }
 
     pub fn damaged(&self, why: impl Display) -> Error {
@@ -118,18 +119,27 @@ impl<'a> Stored<'a> {
         })
     }
 
+    /// A remote page or two are skipped through for less than a map of the pages would cost.
+    fn reads_from_start(&self, rows: &Range<u64>) -> bool {
+        rows.start == 0
+            || (self.file.object.backend.is_remote() && rows.start < 2 * USUAL_PAGE_ROWS)
+    }
+
     /// The bytes that hold `rows`, and how many rows of them come first.
     fn splice(&self, rows: &Range<u64>) -> Result<(Splice, u64)> {
         let chunk = self.chunk();
-        let is_remote = self.file.object.backend.is_remote();
-        let is_near = is_remote && chunk.offset_index.is_none() && rows.start < REMOTE_SKIP_ROWS;
-        if rows.start == 0 || is_near {
+        if self.reads_from_start(rows) {
             let share =
                 (rows.end + USUAL_PAGE_ROWS.min(self.rows() / 4)) as f64 / self.rows() as f64;
             let guess = chunk.data_start
                 + ((chunk.bytes.end - chunk.data_start) as f64 * share).ceil() as u64;
-            let splice =
-                Splice::new(self, 0..0, chunk.bytes.clone(), guess.min(chunk.bytes.end), READ_STEP);
+            let splice = Splice::new(
+                self,
+                0..0,
+                chunk.bytes.clone(),
+                guess.min(chunk.bytes.end),
+                Purpose::Values,
+            );
             return Ok((splice, rows.start));
         }
         let pages = &self.restarts(false)?.pages;
@@ -142,9 +152,26 @@ impl<'a> Stored<'a> {
         let end = end.unwrap_or(chunk.bytes.end);
         let dictionary =
             if from.needs_dictionary { chunk.bytes.start..pages[0].offset } else { 0..0 };
-        let splice = Splice::new(self, dictionary, from.offset..end, end, READ_STEP);
+        let splice = Splice::new(self, dictionary, from.offset..end, end, Purpose::Values);
         Ok((splice, rows.start - from.row + u64::from(from.has_fragment)))
     }
+}
+
+/// Maps the pages of remote `chunks` side by side, since each takes some round trips. A pool could
+/// be full of readers that wait for these very maps, so the threads are new.
+fn map_together(chunks: &[Stored<'_>]) -> Result<()> {
+    std::thread::scope(|scope| {
+        let start = |&stored| {
+            let map = move || catch_panic(|| Stored::restarts(&stored, false));
+            // A chunk that gets no thread is mapped when it is read.
+            std::thread::Builder::new().spawn_scoped(scope, map).ok()
+        };
+        let threads: Vec<_> = chunks.iter().filter_map(start).collect();
+        threads
+            .into_iter()
+            .filter_map(|thread| thread.join().ok())
+            .try_for_each(|map| map.map(drop))
+    })
 }
 
 /// Hands out some rows of a column chunk, batch by batch.
@@ -167,13 +194,14 @@ impl<'a> LeafReader<'a> {
 
     /// Readers of the same `rows` of chunks of one row group, whose batches line up.
     pub fn open_all(chunks: &[Stored<'a>], rows: Range<u64>) -> Result<Vec<Self>> {
+        let object = chunks.first().map(|stored| &stored.file.object);
+        let remote = object.filter(|object| object.backend.is_remote());
+        if remote.is_some() && chunks.len() > 1 && !chunks[0].reads_from_start(&rows) {
+            map_together(chunks)?;
+        }
         let splices =
             chunks.iter().map(|stored| stored.splice(&rows)).collect::<Result<Vec<_>>>()?;
-        if let Some(object) = chunks
-            .first()
-            .map(|stored| &stored.file.object)
-            .filter(|object| object.backend.is_remote())
-        {
+        if let Some(object) = remote {
             let wanted = splices
                 .iter()
                 .flat_map(|(splice, _)| splice.expected().map(move |range| (splice, range)));

@@ -13,10 +13,21 @@ use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, RowGroupMeta
 use parquet::file::reader::{ChunkReader, Length};
 use parquet::file::serialized_reader::SerializedPageReader;
 
-use super::Stored;
+use super::{READ_STEP, Stored};
 use crate::process::lock;
 use crate::storage::Object;
 use crate::{Error, Result};
+
+const HEADER_STEP: u64 = 512;
+/// Smaller pages are streamed through: a request for each header would cost more than their bytes.
+const LEAST_HOP: u64 = 16 << 10;
+const MOST_GUESSES: u64 = 15;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    Values,
+    Headers,
+}
 
 /// A chunk with its first pages cut out: the dictionary, and then the pages from some offset on.
 #[derive(Clone)]
@@ -34,7 +45,34 @@ struct Shared {
     held: Mutex<Vec<(u64, Bytes)>>,
     /// Our own error, which the page reader would flatten into text.
     failure: Mutex<Option<Error>>,
-    last_header: AtomicU64,
+    headers: Mutex<Headers>,
+    /// Only page headers are wanted, and each read is a round trip.
+    hops: bool,
+}
+
+/// The page headers read so far.
+#[derive(Default)]
+struct Headers {
+    last: u64,
+    /// From the one before the last to the last.
+    stride: u64,
+    since_read: u64,
+}
+
+impl Headers {
+    /// The header at `start`, and the places of the next ones if pages stay about as long. The
+    /// better the last guesses were, the more are made.
+    fn guess(&mut self, start: u64, end: u64) -> Vec<Range<u64>> {
+        let guesses =
+            (2 * std::mem::take(&mut self.since_read)).saturating_sub(1).min(MOST_GUESSES);
+        let (guesses, reach) = match self.stride {
+            0 => (0, 1024),
+            1..LEAST_HOP => (0, 16 * LEAST_HOP),
+            stride => (guesses, (stride / 64).clamp(512, 4096)),
+        };
+        let places = (0..=guesses).map(|pages| start + pages * self.stride).filter(|&at| at < end);
+        places.map(|at| at.saturating_sub(reach).max(start)..(at + reach).min(end)).collect()
+    }
 }
 
 impl Splice {
@@ -43,18 +81,19 @@ impl Splice {
         dictionary: Range<u64>,
         data: Range<u64>,
         expected_end: u64,
-        step: u64,
+        purpose: Purpose,
     ) -> Self {
         Self(Arc::new(Shared {
             object: stored.file.object.clone(),
             dictionary,
             data,
             expected_end,
-            step,
+            step: if purpose == Purpose::Headers { HEADER_STEP } else { READ_STEP },
+            hops: purpose == Purpose::Headers && stored.file.object.backend.is_remote(),
             bytes_read: stored.decoder.bytes_read.clone(),
             held: Mutex::default(),
             failure: Mutex::default(),
-            last_header: AtomicU64::new(0),
+            headers: Mutex::default(),
         }))
     }
 
@@ -75,7 +114,7 @@ impl Splice {
 
     /// The file offset of the page header that was read last.
     pub fn last_header(&self) -> u64 {
-        self.locate(self.0.last_header.load(Relaxed)).start
+        self.locate(lock(&self.0.headers).last).start
     }
 
     /// The file's bytes from a position of the splice to the end of that part.
@@ -99,6 +138,13 @@ impl Splice {
         let from = start + have.len() as u64;
         if from >= needed {
             return Ok(have);
+        }
+        if self.0.hops && needed == start + 1 {
+            let ranges = lock(&self.0.headers).guess(start, end);
+            let pieces = self.0.object.read_ranges(&ranges)?;
+            self.0.bytes_read.fetch_add(pieces.iter().map(|it| it.len() as u64).sum(), Relaxed);
+            *held = ranges.iter().map(|range| range.start).zip(pieces).collect();
+            return Ok(held[0].1.clone());
         }
         let ahead = if start < self.0.expected_end {
             (start + self.0.step).min(self.0.expected_end)
@@ -145,7 +191,10 @@ impl ChunkReader for Splice {
     type T = Cursor;
 
     fn get_read(&self, position: u64) -> ParquetResult<Cursor> {
-        self.0.last_header.store(position, Relaxed);
+        let mut headers = lock(&self.0.headers);
+        headers.stride = position.saturating_sub(headers.last);
+        headers.last = position;
+        headers.since_read += 1;
         Ok(Cursor { splice: self.clone(), position, ahead: Bytes::new() })
     }
 

@@ -4,7 +4,7 @@ use arrow_array::cast::AsArray;
 use parquet::column::page::PageReader;
 use parquet::file::page_index::index_reader::decode_offset_index;
 
-use super::pages::Splice;
+use super::pages::{Purpose, Splice};
 use super::{LeafReader, Stored};
 use crate::{Result, nested};
 
@@ -61,9 +61,7 @@ fn from_offset_index(stored: &Stored<'_>) -> Result<Option<Vec<Restart>>> {
 /// Each data page, with `row` counting the levels before it. In a flat column those are rows.
 fn from_headers(stored: &Stored<'_>) -> Result<Vec<Restart>> {
     let bytes = stored.chunk().bytes.clone();
-    // A round trip for each header would cost more than streaming the chunk once.
-    let step = if stored.file.object.backend.is_remote() { 4 << 20 } else { 512 };
-    let splice = Splice::new(stored, 0..0, bytes.clone(), bytes.end, step);
+    let splice = Splice::new(stored, 0..0, bytes.clone(), bytes.end, Purpose::Headers);
     let (mut pages, mut levels) = (Vec::new(), 0);
     stored.guard(&splice, || {
         let mut reader = splice.pages(stored)?;
