@@ -151,7 +151,8 @@ class ParquetSource(BuiltinSource):
 
     def __getstate__(self) -> dict[str, Any]:
         # Files that have arrived since would change every index.
-        recipe = self._recipe | {"location": self._recipe["location"] | {"only": self.paths}}
+        pins = {"only": self.paths, "etags": self._view.etags()}
+        recipe = self._recipe | {"location": self._recipe["location"] | pins}
         return {"recipe": recipe, "steps": self._steps, "fingerprint": self.fingerprint}
 
     def __setstate__(self, state: dict[str, Any]) -> None:

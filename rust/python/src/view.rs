@@ -113,6 +113,11 @@ impl View {
         self.0.data.files.files.iter().map(|file| (&*file.object.name, file.rows())).collect()
     }
 
+    fn etags(&self) -> Vec<&str> {
+        let objects = self.0.data.files.files.iter().map(|file| &file.object);
+        objects.filter(|object| object.backend.is_remote()).map(|object| &*object.version).collect()
+    }
+
     fn summary(&self, py: Python<'_>) -> PyResult<String> {
         brief(py, || Ok(serde_json::json!(self.0.summary()).to_string()))
     }

@@ -55,7 +55,7 @@ impl Object {
         Ok(self.read_ranges(&[range])?.swap_remove(0))
     }
 
-    fn outdated(&self, how: &str) -> Error {
+    pub(crate) fn outdated(&self, how: &str) -> Error {
         Error::Data(format!(
             "{} was {how} after it was opened. Open the data again to read what is there now",
             self.name

@@ -32,6 +32,9 @@ pub struct Location {
     /// Only these of the listed files, so that a worker sees what its parent saw.
     #[serde(default)]
     pub only: Option<HashSet<String>>,
+    /// The versions that the parent saw of the remote ones, in order.
+    #[serde(default)]
+    pub etags: Vec<String>,
 }
 
 impl Location {
@@ -46,7 +49,11 @@ impl Location {
                 )));
             }
         }
-        Ok(objects)
+        let remote = objects.iter().filter(|object| object.backend.is_remote());
+        match remote.zip(&self.etags).find(|(object, etag)| object.version != **etag) {
+            Some((object, _)) => Err(object.outdated("changed")),
+            None => Ok(objects),
+        }
     }
 }
 

@@ -1,7 +1,7 @@
 //! One bucket or web server: its `object_store` client, which each process builds for itself.
 
 use std::str::FromStr;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -36,15 +36,26 @@ pub struct Bucket {
 }
 
 impl Bucket {
-    pub fn new(url: &Url<'_>, settings: Settings) -> Result<Self, Fault> {
+    /// All that is open in one place with the same settings shares connections and credentials.
+    pub fn shared(url: &Url<'_>, settings: Settings) -> Result<Arc<Self>, Fault> {
+        static OPEN: PerProcess<Mutex<Vec<Weak<Bucket>>>> = PerProcess::new();
+        let mut open = lock(OPEN.get());
+        open.retain(|bucket| bucket.strong_count() > 0);
+        let is_same =
+            |bucket: &Arc<Self>| bucket.origin == url.origin() && bucket.settings == settings;
+        if let Some(bucket) = open.iter().filter_map(Weak::upgrade).find(is_same) {
+            return Ok(bucket);
+        }
         let bucket = Self {
             settings,
-            origin: url.origin().to_ascii_lowercase(),
+            origin: url.origin(),
             authority: url.authority.into(),
             health: Health::default(),
             store: PerProcess::new(),
         };
         bucket.store(None)?;
+        let bucket = Arc::new(bucket);
+        open.push(Arc::downgrade(&bucket));
         Ok(bucket)
     }
 
@@ -80,6 +91,7 @@ impl Bucket {
         }
         let values = self.settings.values.iter().map(|(key, value)| (&**key, value));
         let values = values.chain(region.as_ref().map(|region| (REGION, region))).collect();
+        let connector = Connector::trusting(self.settings.authorities.as_deref())?;
         let never = RetryConfig { max_retries: 0, ..RetryConfig::default() };
         let store = match self.settings.provider {
             Provider::S3 => {
@@ -89,7 +101,7 @@ impl Bucket {
                     builder
                         .with_bucket_name(&self.authority)
                         .with_retry(never)
-                        .with_http_connector(Connector)
+                        .with_http_connector(connector)
                         .build()?,
                 )
             }
@@ -103,7 +115,7 @@ impl Bucket {
                     builder
                         .with_bucket_name(&self.authority)
                         .with_retry(never)
-                        .with_http_connector(Connector)
+                        .with_http_connector(connector)
                         .build()?,
                 )
             }
@@ -117,7 +129,7 @@ impl Bucket {
                     builder
                         .with_url(&self.origin)
                         .with_retry(never)
-                        .with_http_connector(Connector)
+                        .with_http_connector(connector)
                         .build()?,
                 )
             }
@@ -126,7 +138,7 @@ impl Bucket {
                 let store = builder
                     .with_url(&self.origin)
                     .with_retry(never)
-                    .with_http_connector(Connector)
+                    .with_http_connector(connector)
                     .build()?;
                 Store { objects: Arc::new(store), lister: None, region: None }
             }

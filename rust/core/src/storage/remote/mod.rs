@@ -27,7 +27,7 @@ use super::{Object, StorageOptions};
 use crate::process::lock;
 use crate::{Error, Result, Watch};
 
-/// The buckets and hosts of one listing. All files of one share its connections.
+/// The buckets and hosts of one listing, whose settings are worked out once.
 pub struct Buckets<'a> {
     options: &'a StorageOptions,
     known: Mutex<HashMap<String, Arc<Bucket>>>,
@@ -47,9 +47,9 @@ impl<'a> Buckets<'a> {
             return Ok(bucket.clone());
         }
         let settings = Settings::new(url, self.options, &Environment::of_process());
-        let bucket = settings.and_then(|settings| Bucket::new(url, settings));
+        let bucket = settings.and_then(|settings| Bucket::shared(url, settings));
         let bucket = bucket.map_err(|fault| fault.into_error(url))?;
-        Ok(known.entry(key).or_insert(Arc::new(bucket)).clone())
+        Ok(known.entry(key).or_insert(bucket).clone())
     }
 
     /// The object at `url`, or the objects below it; `None` if nothing is there.

@@ -4,11 +4,11 @@ use async_trait::async_trait;
 use futures::StreamExt;
 use http::header::{AUTHORIZATION, CONTENT_LENGTH, RANGE};
 use http::{Extensions, HeaderValue, StatusCode, Uri};
-use object_store::ClientOptions;
 use object_store::client::{
     HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpResponse, HttpService,
     ReqwestConnector,
 };
+use object_store::{Certificate, ClientOptions};
 
 use super::fault::Fault;
 
@@ -33,10 +33,19 @@ pub fn for_data(web: Option<WebFile>) -> Extensions {
 }
 
 #[derive(Debug)]
-pub struct Connector;
+pub struct Connector(Vec<Certificate>);
+
+impl Connector {
+    /// Trusts the authorities of a PEM file beside the system's.
+    pub fn trusting(pem: Option<&[u8]>) -> object_store::Result<Self> {
+        pem.map_or(Ok(Vec::new()), Certificate::from_pem_bundle).map(Self)
+    }
+}
 
 impl HttpConnector for Connector {
     fn connect(&self, options: &ClientOptions) -> object_store::Result<HttpClient> {
+        let options =
+            &self.0.iter().cloned().fold(options.clone(), ClientOptions::with_root_certificate);
         ReqwestConnector::default()
             .connect(options)
             .map(|client| HttpClient::new(Transport(client)))

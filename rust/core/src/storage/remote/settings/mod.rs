@@ -68,10 +68,13 @@ impl Environment {
 }
 
 /// It holds secrets, so it has no `Debug`.
+#[derive(PartialEq)]
 pub struct Settings {
     pub provider: Provider,
     pub values: Values,
     pub web_token: Option<String>,
+    /// The content of `AWS_CA_BUNDLE`.
+    pub authorities: Option<Vec<u8>>,
     pub retry: Policy,
 }
 
@@ -230,7 +233,14 @@ impl Settings {
             values.retain(|key, _| !IDENTITIES.contains(&&**key) && !SKIPS.contains(&&**key));
         }
         values.extend(given);
-        let mut settings = Self { provider, web_token: values.remove(WEB_TOKEN), values, retry };
+        let bundle = environment.get("AWS_CA_BUNDLE").filter(|_| provider == Provider::S3);
+        let read = |path| {
+            std::fs::read(path)
+                .map_err(|why| Fault::Setting(format!("AWS_CA_BUNDLE names {path}: {why}")))
+        };
+        let authorities = bundle.map(read).transpose()?;
+        let mut settings =
+            Self { provider, authorities, web_token: values.remove(WEB_TOKEN), values, retry };
         if provider == Provider::S3 {
             settings.add_aws_profile(environment)?;
         }
