@@ -233,4 +233,4 @@ def new_bucket(port, monkeypatch):
         monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
         monkeypatch.setenv("AWS_CONFIG_FILE", os.devnull)
         monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", os.devnull)
-        yield Bucket(client("s3", port), f"b-{uuid.uuid4().hex[:12]}", proxy)
+        yield Bucket(client("s3", port), f"b{uuid.uuid4().hex[:12]}", proxy)

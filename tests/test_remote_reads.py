@@ -180,8 +180,9 @@ def test_retry_after_is_heeded(bucket, url):
 def test_an_object_that_changes_in_mid_epoch_is_an_error(bucket, tmp_path, how):
     def write(value, rows=1000):
         values = pa.table({"a": np.full(rows, value)})
-        layout = {"compression": "none", "use_dictionary": False, "row_group_size": 10}
-        pq.write_table(values, tmp_path / "a.parquet", **layout)
+        # Without statistics, both versions have the same footer, and only the ETag tells.
+        layout = {"compression": "none", "use_dictionary": False, "write_statistics": False}
+        pq.write_table(values, tmp_path / "a.parquet", row_group_size=100, **layout)
         bucket.upload(tmp_path, "data")
         return (tmp_path / "a.parquet").stat().st_size
 
@@ -190,7 +191,7 @@ def test_an_object_that_changes_in_mid_epoch_is_an_error(bucket, tmp_path, how):
     rows = rowpane.Rows(f"{base}/data/a.parquet")
     assert rows[0]["a"] == 1
     if how == "if-match ignored":
-        bucket.proxy.fault = lambda request: request.headers.pop("if-match") and None
+        bucket.proxy.fault = lambda request: request.headers.pop("if-match", None) and None
     if how == "deleted":
         bucket.s3.delete_object(Bucket=bucket.name, Key="data/a.parquet")
     elif how == "shrunk":
@@ -306,7 +307,8 @@ def test_no_secret_is_shown_or_stored(bucket, tmp_path, is_signed):
     sources = [windows, windows.last(), windows.map(dict), rows]
     shown = [*sources, *map(loader, sources), *(loader(it).state_dict() for it in sources)]
     shown += [rows.index, rows.index.paths, windows.statistics(), windows.fingerprint]
-    assert bucket.name in repr(windows) and bucket.name in repr(rows)
+    shown += [windows.paths, windows.summary()]
+    assert bucket.name in repr(shown)
     assert "dummy" not in repr(shown)
     files = [file for file in (tmp_path / "cache").rglob("*") if file.is_file()]
     assert len(files) >= 2
