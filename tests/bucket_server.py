@@ -89,7 +89,7 @@ def error(status, code="InternalError", **headers):
 
 
 class Proxy(ThreadingHTTPServer):
-    """`fault(request)` gives None, one of `BREAKS`, or a function from (request, reply) to reply."""
+    """`fault(request)` gives None, one of `BREAKS`, or a function of (request, reply)."""
 
     BREAKS = ("reset", "close", "stall", "cut_body", "reset_body", "stall_body")
     request_queue_size = 128

@@ -12,12 +12,12 @@ import urllib.request
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from bucket_server import KEY, SECRET, TOKEN, Proxy, Reply, client, error
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 import rowpane
+from bucket_server import KEY, SECRET, TOKEN, Proxy, Reply, client, error
 
 
 def parquet(*ids):
