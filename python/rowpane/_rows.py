@@ -12,7 +12,7 @@ from rowpane import _arguments, _core
 from rowpane._arguments import Names, Paths
 from rowpane._errors import DataError
 from rowpane._index import GroupIndex, Ids
-from rowpane._protocol import Batch
+from rowpane._protocol import Batch, Indices, Pending
 from rowpane._source import ParquetSource
 
 
@@ -78,10 +78,10 @@ class Rows(ParquetSource):
             )
         return index
 
-    def take(self, indices: ArrayLike) -> Batch:
-        wanted = _arguments.indices(indices)
-        sys.audit("rowpane.read", self, wanted)
-        return super().take(wanted)
+    def _submit(self, indices: Indices) -> Pending:
+        # The contract's check listens for this, since it cannot see the core open files.
+        sys.audit("rowpane.read", self, indices)
+        return super()._submit(indices)
 
     def get(self, ids: Ids) -> Batch:
         """The rows with these ids, in that order."""

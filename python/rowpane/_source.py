@@ -2,6 +2,7 @@
 
 import json
 import operator
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any, Self
@@ -15,15 +16,15 @@ from rowpane._protocol import Batch, Hold, Indices, Pending, Source
 from rowpane._terminal import ProgressBar
 
 
-class BuiltinSource:
+class BuiltinSource(ABC):
     """Samples that are read through rowpane's cache. Subclasses give `take` and `_view`."""
 
     _view: _core.View
     _recipe: Json
 
+    @abstractmethod
     def take(self, indices: ArrayLike) -> Batch:
         """The samples at `indices`, in that order, with those indices as `"sample_index"`."""
-        raise NotImplementedError
 
     def __len__(self) -> int:
         return len(self._view)
