@@ -5,6 +5,8 @@ PYTHON ?= python3
 export CARGO_TARGET_DIR ?= $(CACHE)/target
 export ROWPANE_PEERS ?= $(CACHE)/peers
 export TL_DISABLE_ANALYTICS = 1
+# Tests start many interpreters, and torch takes far longer to import from source.
+export UV_COMPILE_BYTECODE = 1
 
 TOOLS := $(CACHE)/tools/bin
 DEV := $(CACHE)/dev/bin

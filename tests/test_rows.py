@@ -61,7 +61,10 @@ def test_numeric_nulls_follow_the_setting(tmp_path):
 
 def test_columns_can_be_renamed_and_the_id_need_not_be_read(folder):
     rows = pickle.loads(pickle.dumps(Rows(folder, columns={"label": "y"}, id="id")))
-    assert {key: value.tolist() for key, value in rows.get(["id3"]).items()} == {"y": [3], "sample_index": [3]}
+    assert {key: value.tolist() for key, value in rows.get(["id3"]).items()} == {
+        "y": [3],
+        "sample_index": [3],
+    }
 
 
 def test_mistakes_name_their_cause(folder):

@@ -23,7 +23,9 @@ NEXT_STEPS = BY_SERIES | {"inputs": "x", "context": 4, "targets": "x", "horizon"
 
 @pytest.fixture
 def windows(tmp_path):
-    return Windows(write(tmp_path / "a.parquet", panel([50, 50, 50]), row_group_size=32), **NEXT_STEPS)
+    return Windows(
+        write(tmp_path / "a.parquet", panel([50, 50, 50]), row_group_size=32), **NEXT_STEPS
+    )
 
 
 @pytest.fixture
@@ -33,7 +35,10 @@ def hourly(tmp_path):
     return write(tmp_path / "a.parquet", {"t": times, "x": hours})
 
 
-@pytest.mark.parametrize("gap", ["1h", "60m", "1h30m", datetime.timedelta(hours=1), np.timedelta64(1, "h"), pd.Timedelta("1h")])
+@pytest.mark.parametrize(
+    "gap",
+    ["1h", "60m", "1h30m", datetime.timedelta(hours=1), np.timedelta64(1, "h"), pd.Timedelta("1h")],
+)
 def test_no_window_runs_across_a_gap(hourly, gap):
     windows = Windows(hourly, time="t", inputs="x", context=5, max_gap=gap)
     assert (np.diff(everything(windows)["inputs"]) == 1).all() and len(windows) == 52
@@ -44,14 +49,23 @@ def test_gaps_in_regular_time_warn_once_and_irregular_time_does_not(hourly):
     with pytest.warns(RowpaneWarning, match="regular but for 1 gaps") as caught:
         Windows(hourly, time="t", inputs="x", context=5).split(0.5, 0.5)
     assert len(caught) == 1
-    for times in [np.random.default_rng(0).exponential(size=99).cumsum(), np.arange("2020-01", "2028-04", dtype="M8[M]").astype("M8[D]")]:
+    for times in [
+        np.random.default_rng(0).exponential(size=99).cumsum(),
+        np.arange("2020-01", "2028-04", dtype="M8[M]").astype("M8[D]"),
+    ]:
         with warnings.catch_warnings(action="error"):
             Windows(write(hourly, {"t": times, "x": np.ones(99)}), time="t", inputs="x", context=5)
 
 
 @pytest.mark.parametrize(
     "start",
-    ["2024-01-01T10:00", "2024-01-01T09:30:00.5", datetime.datetime(2024, 1, 1, 10), np.datetime64("2024-01-01T10"), pd.Timestamp("2024-01-01T12:00+02:00")],
+    [
+        "2024-01-01T10:00",
+        "2024-01-01T09:30:00.5",
+        datetime.datetime(2024, 1, 1, 10),
+        np.datetime64("2024-01-01T10"),
+        pd.Timestamp("2024-01-01T12:00+02:00"),
+    ],
 )
 def test_between_takes_times_as_people_have_them(hourly, start):
     windows = Windows(hourly, time="t", targets="x", horizon=2, max_gap="1h")
@@ -76,7 +90,11 @@ def test_a_split_by_series_goes_by_the_key_and_the_seed_alone(tmp_path):
     assert 210 < len(held_out(1000, 0)) < 290
     assert held_out(1000, 0) != held_out(1000, 1)
     # A model that was trained on one release's split must be tested on the same in the next.
-    assert held_out(30, 0) == [key for key in held_out(1000, 0) if key < 30] == [2, 12, 14, 17, 22, 26, 29]
+    assert (
+        held_out(30, 0)
+        == [key for key in held_out(1000, 0) if key < 30]
+        == [2, 12, 14, 17, 22, 26, 29]
+    )
 
 
 def test_a_selection_keeps_its_own_rows_and_masks(tmp_path):
@@ -118,26 +136,42 @@ def test_views_share_the_cache_and_resume_on_other_ranks(windows):
     loaders = [rowpane.Loader(train, 8, shuffle=True, rank=rank, world_size=2) for rank in range(2)]
     seen = [next(iter(loader)) for loader in loaders]
     for rank in range(3):
-        resumed = rowpane.Loader(pickle.loads(pickle.dumps(train)), 5, shuffle=True, rank=rank, world_size=3)
+        resumed = rowpane.Loader(
+            pickle.loads(pickle.dumps(train)), 5, shuffle=True, rank=rank, world_size=3
+        )
         resumed.load_state_dict(loaders[0].state_dict())
         seen += resumed
     indices = np.concatenate([batch["sample_index"][batch["sample_valid"]] for batch in seen])
     assert sorted(indices) == list(range(len(train)))
     assert windows.counters["rows_decoded"] == train.counters["rows_decoded"] > 0
     with pytest.raises(rowpane.StateError):
-        rowpane.Loader(windows.between(8, 44), 8, shuffle=True).load_state_dict(loaders[0].state_dict())
+        rowpane.Loader(windows.between(8, 44), 8, shuffle=True).load_state_dict(
+            loaders[0].state_dict()
+        )
 
 
 def test_codes_are_the_same_in_every_file_and_unknown_values_get_zero(tmp_path):
     for name, days, kinds in [("a", [0, 1], ["tea", "jam"]), ("b", [2, 3], ["ale", "tea"])]:
-        write(tmp_path / f"{name}.parquet", {"t": days, "kind": pa.array(kinds).dictionary_encode(), "n": [70, 9]})
+        write(
+            tmp_path / f"{name}.parquet",
+            {"t": days, "kind": pa.array(kinds).dictionary_encode(), "n": [70, 9]},
+        )
     settings = {"time": "t", "fields": {"kind": Field("kind"), "n": Field("n")}, "dtype": "float32"}
     windows = Windows(tmp_path, vocabulary=["n"], **settings)
     assert windows.vocabulary == {"kind": ["ale", "jam", "tea"], "n": [9, 70]}
-    expected = {"kind": np.array([3, 2, 1, 3]), "n": np.array([2, 1, 2, 1]), "sample_index": np.arange(4)}
+    expected = {
+        "kind": np.array([3, 2, 1, 3]),
+        "n": np.array([2, 1, 2, 1]),
+        "sample_index": np.arange(4),
+    }
     assert_same_batch(everything(windows), expected)
     fitted = json.loads(json.dumps(windows.between(end=2).fit_vocabulary()))
-    assert everything(Windows(tmp_path, vocabulary=fitted, **settings))["kind"].tolist() == [2, 1, 0, 2]
+    assert everything(Windows(tmp_path, vocabulary=fitted, **settings))["kind"].tolist() == [
+        2,
+        1,
+        0,
+        2,
+    ]
     with pytest.raises(ValueError, match="twice"):
         Windows(tmp_path, vocabulary={"kind": ["tea", "tea"]}, **settings)
 
@@ -146,15 +180,37 @@ def test_statistics_never_see_held_out_rows(tmp_path):
     values = np.r_[np.random.default_rng(0).normal(size=80), np.full(20, 1e6)]
     path = write(tmp_path / "a.parquet", {"t": np.arange(100), "x": values})
     for pad in [None, "edge"]:
-        windows = Windows(path, time="t", inputs="x", context=4, targets="x", horizon=3, pad=pad, fields={"known": Field("x", range(3))})
+        windows = Windows(
+            path,
+            time="t",
+            inputs="x",
+            context=4,
+            targets="x",
+            horizon=3,
+            pad=pad,
+            fields={"known": Field("x", range(3))},
+        )
         found = windows.split(0.8, 0.2)[0].statistics()["columns"]["x"]
-        assert found == pytest.approx({"count": 80, "mean": values[:80].mean(), "std": values[:80].std()})
+        assert found == pytest.approx(
+            {"count": 80, "mean": values[:80].mean(), "std": values[:80].std()}
+        )
 
 
 def test_scaling_is_stable_and_leaves_codes_and_fills_alone(tmp_path):
     large = 1e12 + np.tile([-1.0, 1.0], 20_000)
-    columns = {"large": large, "same": np.full(40_000, 0.1), "kind": ["b", "a"] * 20_000, "gone": [None, 5.0] * 20_000}
-    windows = Windows(write(tmp_path / "a.parquet", columns, row_group_size=9999), inputs=list(columns), context=2, nulls="mask", fill=-7)
+    columns = {
+        "large": large,
+        "same": np.full(40_000, 0.1),
+        "kind": ["b", "a"] * 20_000,
+        "gone": [None, 5.0] * 20_000,
+    }
+    windows = Windows(
+        write(tmp_path / "a.parquet", columns, row_group_size=9999),
+        inputs=list(columns),
+        context=2,
+        nulls="mask",
+        fill=-7,
+    )
     scaled = windows.scaled(windows.statistics())
     np.testing.assert_allclose(scaled[0]["inputs"], [[-1, 0, 2, -7], [1, 0, 1, 0]], atol=1e-3)
 
@@ -163,9 +219,13 @@ def test_unscale_undoes_scaling_for_arrays_and_tensors(windows):
     scaled, indices = windows.scaled(windows.statistics(by="series")), np.array([100, 3, 50])
     values, expected = scaled.take(indices)["targets"], windows.take(indices)["targets"]
     assert abs(values).max() < 2
-    np.testing.assert_allclose(scaled.unscale("targets", values, indices), expected, rtol=1e-5, strict=True)
+    np.testing.assert_allclose(
+        scaled.unscale("targets", values, indices), expected, rtol=1e-5, strict=True
+    )
     np.testing.assert_allclose(scaled.unscale("targets", values[1], 3), expected[1], rtol=1e-5)
-    tensor = scaled.unscale("targets", torch.tensor(values, requires_grad=True), torch.tensor(indices))
+    tensor = scaled.unscale(
+        "targets", torch.tensor(values, requires_grad=True), torch.tensor(indices)
+    )
     assert tensor.requires_grad and torch.allclose(tensor, torch.tensor(expected))
     with pytest.raises(ValueError, match="do not fit 2 windows"):
         scaled.unscale("targets", values, [0, 1])
@@ -175,10 +235,17 @@ def test_saved_version_1_statistics_still_scale(windows):
     saved = json.loads((Path(__file__).parent / "data" / "statistics-v1.json").read_text())
     with pytest.warns(RowpaneWarning, match="1 series have no statistics"):
         batch = everything(windows.scaled(saved).last())
-    means, spreads = [24.5, 1024.5, 524.5], [np.arange(50).std()] * 2 + [np.r_[0:50, 1000:1050].std()]
-    np.testing.assert_allclose(batch["targets"][:, -1], ([49, 1049, 2049] - np.array(means)) / spreads, rtol=1e-6)
+    means, spreads = (
+        [24.5, 1024.5, 524.5],
+        [np.arange(50).std()] * 2 + [np.r_[0:50, 1000:1050].std()],
+    )
+    np.testing.assert_allclose(
+        batch["targets"][:, -1], ([49, 1049, 2049] - np.array(means)) / spreads, rtol=1e-6
+    )
     fresh = windows.select([0, 1]).statistics(by="series")
-    assert fresh["series"]["keys"] == saved["series"]["keys"] and fresh["columns"]["x"] == pytest.approx(saved["columns"]["x"])
+    assert fresh["series"]["keys"] == saved["series"]["keys"] and fresh["columns"][
+        "x"
+    ] == pytest.approx(saved["columns"]["x"])
 
 
 def test_a_forecast_is_anchored_past_the_last_row(windows):
@@ -186,7 +253,9 @@ def test_a_forecast_is_anchored_past_the_last_row(windows):
     assert set(forecast[0]) == {"inputs", "sample_index"}
     assert everything(forecast)["inputs"][:, -1].tolist() == [49, 1049, 2049]
     assert forecast.origin([0])["position"] == [50] and forecast.origin([0])["t"].tolist() == [None]
-    assert everything(windows.between(end=20).select([1]).forecast())["inputs"].tolist() == [[1016, 1017, 1018, 1019]]
+    assert everything(windows.between(end=20).select([1]).forecast())["inputs"].tolist() == [
+        [1016, 1017, 1018, 1019]
+    ]
 
 
 @pytest.fixture
@@ -196,7 +265,12 @@ def with_covariates(tmp_path):
     return Windows(path, **BY_SERIES, targets="x", horizon=2, fields=fields)
 
 
-FUTURE = {"s": [1, 0, 9] * 5, "t": np.repeat([7, 6, 5, 4, 3], 3), "x": np.repeat([-7.0, -6, -5, -4, -3], 3), "kind": ["new", "a", "a"] * 5}
+FUTURE = {
+    "s": [1, 0, 9] * 5,
+    "t": np.repeat([7, 6, 5, 4, 3], 3),
+    "x": np.repeat([-7.0, -6, -5, -4, -3], 3),
+    "kind": ["new", "a", "a"] * 5,
+}
 
 
 @pytest.mark.parametrize("kind", [pa.table, pl.DataFrame, pd.DataFrame, "path"])

@@ -17,7 +17,14 @@ import rowpane
 from rowpane import DataError, Field, Windows
 from tables import assert_same_batch, everything, panel, write
 
-NEXT_STEP = {"series": "s", "time": "t", "inputs": ["x"], "context": 3, "targets": ["x"], "horizon": 2}
+NEXT_STEP = {
+    "series": "s",
+    "time": "t",
+    "inputs": ["x"],
+    "context": 3,
+    "targets": ["x"],
+    "horizon": 2,
+}
 
 
 @pytest.fixture
@@ -74,7 +81,8 @@ def test_list_columns_add_their_shape_or_are_spliced(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("value", "dtype"), [(300, "uint8"), (-1, "uint64"), (2**24 + 1, "float32"), (1e39, "float32"), (0.5, "int64")]
+    ("value", "dtype"),
+    [(300, "uint8"), (-1, "uint64"), (2**24 + 1, "float32"), (1e39, "float32"), (0.5, "int64")],
 )
 def test_a_cast_that_changes_a_value_names_the_row(tmp_path, value, dtype):
     path = write(tmp_path / "a.parquet", {"v": [0, 0, value]})
@@ -121,7 +129,11 @@ def test_bad_settings_name_their_cause(path, change, error, message):
 
 def test_bad_paths_name_their_cause(path, tmp_path):
     (tmp_path / "empty").mkdir()
-    for missing, why in [("nowhere", "no such file"), ("empty", "no Parquet"), ("*.pq", "no Parquet")]:
+    for missing, why in [
+        ("nowhere", "no such file"),
+        ("empty", "no Parquet"),
+        ("*.pq", "no Parquet"),
+    ]:
         with pytest.raises(FileNotFoundError, match=why):
             Windows(tmp_path / missing, **NEXT_STEP)
     with pytest.raises(ValueError, match="listed twice"):
@@ -145,7 +157,9 @@ def test_bad_indices_are_refused(path):
 
 def test_ragged_lists_are_refused_when_opening(tmp_path):
     path = write(tmp_path / "a.parquet", {"v": [[1.0, 2.0], [3.0, 4.0], [5.0]]})
-    with pytest.raises(DataError, match=r"row 2 of .* list of 1 values where others hold 2.*explode"):
+    with pytest.raises(
+        DataError, match=r"row 2 of .* list of 1 values where others hold 2.*explode"
+    ):
         Windows(path, inputs="v", context=1)
 
 
@@ -154,7 +168,10 @@ def test_null_integers_stay_integers_or_are_refused(tmp_path):
     with pytest.raises(DataError, match=r"'n' at row 1 of .* is null.*nulls=\"mask\""):
         Windows(path, inputs="n", context=2)
     sample = Windows(path, inputs="n", context=2, nulls="mask", fill=-1)[0]
-    assert sample["inputs"].tolist() == [2**60 + 1, -1] and sample["inputs_mask"].tolist() == [True, False]
+    assert sample["inputs"].tolist() == [2**60 + 1, -1] and sample["inputs_mask"].tolist() == [
+        True,
+        False,
+    ]
 
 
 def test_short_series_are_counted_in_one_warning(tmp_path):
@@ -167,7 +184,11 @@ def test_short_series_are_counted_in_one_warning(tmp_path):
 
 def test_only_the_needed_columns_are_read_and_opening_is_not_counted(tmp_path):
     noise = np.random.default_rng(0).random((2, 50_000))
-    path = write(tmp_path / "a.parquet", {"t": np.arange(50_000), "x": noise[0], "y": noise[1]}, use_dictionary=False)
+    path = write(
+        tmp_path / "a.parquet",
+        {"t": np.arange(50_000), "x": noise[0], "y": noise[1]},
+        use_dictionary=False,
+    )
     windows = Windows(path, time="t", inputs="x", context=4)
     assert windows.counters["bytes_read"] == windows.counters["rows_decoded"] == 0
     everything(windows)
@@ -196,7 +217,9 @@ def test_many_threads_share_a_tiny_cache(tmp_path):
         indices = np.random.default_rng(seed).integers(0, len(windows), 30)
         windows.prefetch(indices[:3])
         batch = windows.take(indices)["inputs"]
-        return (batch == indices[:, None] + np.arange(50)).all() and windows.counters["cache_bytes"] <= 20 << 10
+        return (batch == indices[:, None] + np.arange(50)).all() and windows.counters[
+            "cache_bytes"
+        ] <= 20 << 10
 
     with ThreadPoolExecutor(6) as pool:
         assert all(pool.map(is_right, range(120)))
@@ -204,11 +227,29 @@ def test_many_threads_share_a_tiny_cache(tmp_path):
 
 def test_origin_gives_keys_times_and_positions(tmp_path):
     days = np.datetime64("2024-01-01") + np.arange(4)
-    columns = {"shop": ["a"] * 4 + [None] * 4, "n": [7] * 8, "day": np.tile(days, 2), "x": np.ones(8)}
-    windows = Windows(write(tmp_path / "a.parquet", columns), series=["shop", "n"], time="day", inputs="x", context=3)
+    columns = {
+        "shop": ["a"] * 4 + [None] * 4,
+        "n": [7] * 8,
+        "day": np.tile(days, 2),
+        "x": np.ones(8),
+    }
+    windows = Windows(
+        write(tmp_path / "a.parquet", columns),
+        series=["shop", "n"],
+        time="day",
+        inputs="x",
+        context=3,
+    )
     origin = windows.origin([2, 1], offsets=[-1, 0])
-    assert (origin["shop"], origin["n"].tolist(), origin["position"].tolist()) == ([None, "a"], [7, 7], [3, 4])
-    assert origin["day"].astype(str).tolist() == [["2024-01-03", "2024-01-04"], ["2024-01-04", "NaT"]]
+    assert (origin["shop"], origin["n"].tolist(), origin["position"].tolist()) == (
+        [None, "a"],
+        [7, 7],
+        [3, 4],
+    )
+    assert origin["day"].astype(str).tolist() == [
+        ["2024-01-03", "2024-01-04"],
+        ["2024-01-04", "NaT"],
+    ]
     assert windows.origin(0)["day"] == datetime.date(2024, 1, 4)
 
 
@@ -246,7 +287,9 @@ def test_a_pickle_is_the_recipe_of_the_files_that_were_opened(path, monkeypatch)
 def test_text_and_bytes_come_as_lists(tmp_path):
     columns = {"jpeg": [b"\0a", None, b"c"], "words": [["x"], [], ["y", None]]}
     fields = {"frames": Field("jpeg", [-1, 0], dtype=object), "words": Field("words", dtype=object)}
-    batch = everything(Windows(write(tmp_path / "a.parquet", columns), fields=fields, pad="constant"))
+    batch = everything(
+        Windows(write(tmp_path / "a.parquet", columns), fields=fields, pad="constant")
+    )
     assert batch["frames"] == [[None, b"\0a"], [b"\0a", None], [None, b"c"]]
     assert batch["frames_mask"].tolist() == [[False, True], [True, False], [False, True]]
     assert batch["words"] == columns["words"]
@@ -262,11 +305,17 @@ def test_parallel_lists_explode_together_if_they_are_equally_long(tmp_path):
 
 
 def test_ctrl_c_interrupts_a_long_take_and_the_source_stays_usable(tmp_path):
-    path = write(tmp_path / "a.parquet", {"v": pa.array(np.arange(2_000_000))}, max_rows_per_page=10**7, data_page_size=1 << 30, compression="gzip")
+    path = write(
+        tmp_path / "a.parquet",
+        {"v": pa.array(np.arange(2_000_000))},
+        max_rows_per_page=10**7,
+        data_page_size=1 << 30,
+        compression="zstd",
+    )
     windows = Windows(path, inputs="v", context=2, memory="4KiB")
     threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
     with pytest.raises(KeyboardInterrupt):
-        windows.take(np.arange(0, len(windows), 100))  # minutes of decompressing
+        windows.take(np.arange(0, len(windows), 100))  # each block decompresses the whole page
     assert windows[5]["inputs"].tolist() == [5, 6]
 
 
