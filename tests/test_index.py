@@ -160,6 +160,12 @@ def scattered():
     return np.random.default_rng(1).permutation(np.arange(300_000) * 2**32)
 
 
+def test_an_array_of_several_steps():
+    ids = np.arange(2_500_000) * -7
+    index = GroupIndex.from_arrays(ids, [len(ids)])
+    assert np.array_equal(index.indices_of(ids), np.arange(len(ids)))
+
+
 def test_memory_for_each_id(scattered):
     sizes = [1000] * 300
     assert GroupIndex.from_arrays(scattered, sizes).nbytes <= 16 * len(scattered)

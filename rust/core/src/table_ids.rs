@@ -43,7 +43,7 @@ pub fn index_column(
         };
         (file.object.name.clone(), sizes)
     });
-    let mut builder = Builder::new(Groups::of_files(files.collect())?);
+    let mut builder = Builder::new(Groups::of_files(files.collect())?, threads);
     check_type(table, column, &mut builder)?;
     let read = |&chunk: &usize| {
         let mut arrays = Vec::new();
@@ -67,7 +67,7 @@ pub fn index_column(
         pushed?;
         decoded = next;
     }
-    builder.finish(threads, watch)
+    builder.finish(watch)
 }
 
 fn check_type(table: &Table, column: usize, builder: &mut Builder) -> Result<()> {

@@ -1,15 +1,20 @@
 //! Collects ids in scan order, in the smallest form that holds them all.
 
+use rayon::prelude::*;
+
 use super::fill::table_of;
 use super::id::Kind;
 use super::keys::{TextList, Words};
 use super::memory::{Forerunner, freeze, reserve};
 use super::runs::RunList;
 use super::{GroupIndex, Groups, Id, Layout, Place, Sink};
-use crate::{Error, Result, Watch};
+use crate::{Error, Result, Watch, process};
 
 /// Shorter runs than this, on average, are slower to search than a table, and save less.
 const SHORTEST_MEAN_RUN: usize = 32;
+
+/// So many ints at once are copied by the pool, which shares out the page faults.
+const PARALLEL_COPY: usize = 1 << 19;
 
 /// Ints start as runs and move down this list when they must.
 enum Store {
@@ -26,13 +31,14 @@ pub struct Builder {
     store: Store,
     pushed: u32,
     most_runs: usize,
+    threads: Option<usize>,
     /// The words so far, or-ed together. The top bit tells whether their kind matters.
     bits: u64,
 }
 
 impl Builder {
-    /// Expects as many ids as `groups` holds, group after group.
-    pub fn new(groups: Groups) -> Self {
+    /// Expects as many ids as `groups` holds, group after group. Works on a pool of `threads`.
+    pub fn new(groups: Groups, threads: Option<usize>) -> Self {
         let ids = groups.ids() as usize;
         // One run a group is always allowed, and one more since a run ends at -1.
         let most_runs = (ids / SHORTEST_MEAN_RUN).max((groups.count() + 1).min(ids / 2));
@@ -44,6 +50,7 @@ impl Builder {
             store,
             pushed: 0,
             most_runs,
+            threads,
             bits: 0,
         }
     }
@@ -54,8 +61,8 @@ impl Builder {
         Ok(self.groups.place(self.pushed))
     }
 
-    /// Builds the index on a pool of `threads`, and refuses duplicates.
-    pub fn finish(mut self, threads: Option<usize>, watch: &Watch) -> Result<GroupIndex> {
+    /// Builds the index, and refuses duplicates.
+    pub fn finish(mut self, watch: &Watch) -> Result<GroupIndex> {
         self.forerunner.wait();
         if self.pushed < self.groups.ids() {
             return Err(self.miscounted(&format!("only {}", self.pushed)));
@@ -68,12 +75,12 @@ impl Builder {
             }
             Store::Words(words) => {
                 let words = Words(freeze(words));
-                let (table, repeats) = table_of(&words, threads, watch)?;
+                let (table, repeats) = table_of(&words, self.threads, watch)?;
                 (Layout::Words(words, table), repeats)
             }
             Store::Texts(texts) => {
                 let texts = texts.freeze();
-                let (table, repeats) = table_of(&texts, threads, watch)?;
+                let (table, repeats) = table_of(&texts, self.threads, watch)?;
                 (Layout::Texts(texts, table), repeats)
             }
         };
@@ -170,9 +177,14 @@ impl Sink for Builder {
         self.make_room(values.len() as u64)?;
         while let [first, rest @ ..] = values {
             if let (Kind::Signed, Store::Words(words)) = (self.kind, &mut self.store) {
-                self.forerunner.lead(words, values.len());
-                words.extend(values.iter().map(|value| value.cast_unsigned()));
-                self.bits |= values.iter().fold(0, |bits, value| bits | value.cast_unsigned());
+                let more: &[u64] = bytemuck::cast_slice(values);
+                if more.len() >= PARALLEL_COPY {
+                    process::pool(self.threads)?.install(|| words.par_extend(more));
+                } else {
+                    self.forerunner.lead(words, more.len());
+                    words.extend(more);
+                }
+                self.bits |= more.iter().fold(0, |bits, word| bits | word);
                 self.pushed += values.len() as u32;
                 break;
             }

@@ -8,15 +8,15 @@ use super::*;
 use crate::Watch;
 
 /// Cuts `ids` into groups of `size`.
-fn builder(ids: usize, size: usize) -> Builder {
+fn builder(ids: usize, size: usize, threads: usize) -> Builder {
     let sizes = (0..ids).step_by(size).map(|start| size.min(ids - start) as u64);
-    Builder::new(Groups::new(sizes).unwrap())
+    Builder::new(Groups::new(sizes).unwrap(), Some(threads))
 }
 
 fn build(ids: &[Id], size: usize, threads: usize) -> Result<GroupIndex> {
-    let mut builder = builder(ids.len(), size);
+    let mut builder = builder(ids.len(), size, threads);
     ids.iter().try_for_each(|&id| builder.push(id))?;
-    builder.finish(Some(threads), &Watch::default())
+    builder.finish(&Watch::default())
 }
 
 fn check(built: Result<GroupIndex>, ids: &[i128], size: usize) {
@@ -71,14 +71,14 @@ proptest! {
     #[test]
     fn ints_match_a_hash_map(runs in runs(), size in 1..300usize, in_bulk: bool) {
         let ids: Vec<i128> = runs.iter().flat_map(|&(first, len)| first..first + len).collect();
-        let mut builder = builder(ids.len(), size);
+        let mut builder = builder(ids.len(), size, 2);
         for run in ids.chunks(50) {
             match run.iter().map(|&id| i64::try_from(id)).collect::<Result<Vec<_>, _>>() {
                 Ok(values) if in_bulk => builder.push_ints(&values).unwrap(),
                 _ => run.iter().for_each(|&id| builder.push(Id::Int(id)).unwrap()),
             }
         }
-        check(builder.finish(None, &Watch::default()), &ids, size);
+        check(builder.finish(&Watch::default()), &ids, size);
     }
 
     #[test]
@@ -114,9 +114,9 @@ fn tables_of_every_size_around_a_block_hold_their_ids() {
 
 #[test]
 fn a_cancelled_build_stops() {
-    let mut builder = builder(200_000, 1000);
+    let mut builder = builder(200_000, 1000, 2);
     builder.push_ints(&(0..200_000).map(|at| 2 * at).collect::<Vec<_>>()).unwrap();
     let watch = Watch::default();
     watch.cancel();
-    assert!(matches!(builder.finish(None, &watch), Err(Error::Cancelled)));
+    assert!(matches!(builder.finish(&watch), Err(Error::Cancelled)));
 }

@@ -55,9 +55,10 @@ fn build(
         let message = format!("group_sizes add up to {}, but there are {given} ids", total(sizes));
         return Err(PyValueError::new_err(message));
     }
-    let mut builder = Builder::new(Groups::new(sizes.iter().copied()).map_err(to_exception)?);
+    let mut builder =
+        Builder::new(Groups::new(sizes.iter().copied()).map_err(to_exception)?, threads);
     columns.iter().try_for_each(|column| column.pour(py, &mut builder))?;
-    run(py, given as u64, |watch| builder.finish(threads, watch))
+    run(py, given as u64, |watch| builder.finish(watch))
 }
 
 #[pyclass(frozen, module = "rowpane._core")]
