@@ -59,6 +59,12 @@ def test_numeric_nulls_follow_the_setting(tmp_path):
     assert batch["i"].tolist() == [1, 0] and batch["f_mask"].tolist() == [True, False]
 
 
+@pytest.mark.parametrize("nulls", ["keep", "error", "mask"])
+def test_null_text_is_none_whatever_the_setting(tmp_path, nulls):
+    rows = Rows(write(tmp_path / "a.parquet", {"name": ["a", None]}), nulls=nulls)
+    assert rows[1] == {"name": None, "sample_index": 1}
+
+
 def test_columns_can_be_renamed_and_the_id_need_not_be_read(folder):
     rows = pickle.loads(pickle.dumps(Rows(folder, columns={"label": "y"}, id="id")))
     assert {key: value.tolist() for key, value in rows.get(["id3"]).items()} == {

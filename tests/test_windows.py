@@ -321,5 +321,6 @@ def test_ctrl_c_interrupts_a_long_take_and_the_source_stays_usable(tmp_path):
 
 def test_importing_needs_numpy_only():
     heavy = "{'torch', 'pyarrow', 'polars', 'pandas', 'duckdb'}"
-    code = f"import sys, rowpane, rowpane.contract; print({heavy} & set(sys.modules))"
+    lazy = "rowpane.contract, rowpane.compat.code_loader"
+    code = f"import sys, rowpane; {lazy}; print({heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

@@ -1,5 +1,8 @@
 """Feed a training loop straight from Parquet files."""
 
+from typing import TYPE_CHECKING
+
+from rowpane import _lazy
 from rowpane._core import __version__
 from rowpane._errors import (
     ContractError,
@@ -34,3 +37,7 @@ __all__ = [
     "Windows",
     "__version__",
 ]
+
+# Hidden from type checkers, which would otherwise accept any misspelt name.
+if not TYPE_CHECKING:
+    __getattr__ = _lazy.submodules(__name__, "compat", "contract", "torch")

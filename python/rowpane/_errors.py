@@ -85,12 +85,5 @@ class RowpaneWarning(UserWarning):
     """Something was left out, or will be slow."""
 
 
-class UnknownSeries(RowpaneError, KeyError, ValueError):
-    """A key names no series."""
-
-    def __str__(self) -> str:
-        return f"{self.args[0]}; origin() shows the keys that there are"
-
-
 class Unsorted(RowpaneError):
     """Carries a sort job from the core to `_sorting`. It never reaches a user."""

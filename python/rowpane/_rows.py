@@ -69,7 +69,10 @@ class Rows(ParquetSource):
             raise ValueError("these rows have no ids; open them with id=<column>")
         location = self._recipe["location"]
         index = GroupIndex.from_parquet(
-            location["paths"], id=self._recipe["id"], storage_options=location["storage_options"]
+            location["paths"],
+            id=self._recipe["id"],
+            storage_options=location["storage_options"],
+            threads=self._recipe["resources"]["threads"],
         )
         if len(index) != len(self) or index.paths != self.paths:
             raise DataError(

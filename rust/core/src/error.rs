@@ -30,7 +30,7 @@ pub enum Error {
     UnknownId(Box<crate::index::Unknown>),
     #[error("{message}")]
     Io { kind: io::ErrorKind, message: String },
-    #[error("there is no series {0}")]
+    #[error("there is no series {0}; origin() shows the keys that there are")]
     UnknownSeries(String),
     /// The table must be sorted first. The caller runs the job, and tries again.
     #[error("the rows are not in series and time order: {}", .0.reason)]

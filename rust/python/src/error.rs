@@ -7,7 +7,7 @@ use rowpane_core::Error;
 pyo3::import_exception!(rowpane._errors, RowpaneError);
 pyo3::import_exception!(rowpane._errors, DataError);
 pyo3::import_exception!(rowpane._errors, StateError);
-pyo3::import_exception!(rowpane._errors, UnknownSeries);
+pyo3::import_exception!(rowpane._errors, UnknownIdError);
 pyo3::import_exception!(rowpane._errors, Unsorted);
 
 pub fn to_exception(error: Error) -> PyErr {
@@ -21,7 +21,7 @@ pub fn to_exception(error: Error) -> PyErr {
         Error::DuplicateIds(duplicates) => crate::index::duplicate_error(&duplicates),
         Error::UnknownId(unknown) => crate::index::unknown_error(&unknown, None),
         Error::Io { kind, .. } => std::io::Error::new(kind, message).into(),
-        Error::UnknownSeries(_) => UnknownSeries::new_err(message),
+        Error::UnknownSeries(_) => UnknownIdError::new_err(message),
         Error::Unsorted(job) => Unsorted::new_err((crate::sorting::SortJob(job),)),
         Error::Cancelled => PyKeyboardInterrupt::new_err(message),
         Error::Internal(_) => RowpaneError::new_err(message),

@@ -10,6 +10,7 @@ use super::spec::{FieldSpec, Resources, RowsRecipe, Spec, WindowsRecipe};
 use super::{Dataset, View};
 use crate::cache::Cache;
 use crate::cache::store::{Member, Pane, Store};
+use crate::gather::Nulls;
 use crate::plan::{Plan, Run, Segments};
 use crate::saved::Saved;
 use crate::scan::Pass;
@@ -176,7 +177,8 @@ impl View {
                 dtype: None,
                 as_objects,
                 is_target: false,
-                nulls,
+                // None says it all.
+                nulls: if as_objects { Nulls::Keep } else { nulls },
                 fill: Value::Int(0),
             })
         };
