@@ -28,6 +28,16 @@ impl Pass<'_> {
     pub fn fold<T: Send>(
         &self,
         map: impl Fn(usize) -> Result<T> + Sync,
+        join: impl FnMut(T) -> bool,
+    ) -> Result<()> {
+        self.fold_wide(2, map, join)
+    }
+
+    /// Like `fold`, for a `map` that reads that many `columns` at once.
+    pub fn fold_wide<T: Send>(
+        &self,
+        columns: usize,
+        map: impl Fn(usize) -> Result<T> + Sync,
         mut join: impl FnMut(T) -> bool,
     ) -> Result<()> {
         let (chunks, threads) = (self.rows.num_chunks(), self.pool.current_num_threads());
@@ -42,7 +52,8 @@ impl Pass<'_> {
             let scratch = (0..self.rows.columns().len())
                 .map(|column| self.rows.facts(start, column).scratch_bytes)
                 .max();
-            let fitting = (SCRATCH_BYTES / (2 * scratch.unwrap_or(0)).max(1)).max(2) as usize;
+            let reader = columns as u64 * scratch.unwrap_or(0);
+            let fitting = (SCRATCH_BYTES / reader.max(1)).max(2) as usize;
             let end = chunks.min(start + if fitting < threads { fitting } else { 8 * threads });
             let results: Vec<_> = self
                 .pool

@@ -186,7 +186,7 @@ impl View {
         let mut all: Vec<_> =
             members.iter().map(|member| vec![Moments::default(); sets * member.width()]).collect();
         self.data.pass(watch, |pass| {
-            pass.fold(measure_chunk, |found| {
+            pass.fold_wide(members.len(), measure_chunk, |found| {
                 for (all, found) in all.iter_mut().zip(found) {
                     found.into_iter().for_each(|(place, moments)| all[place].add(moments));
                 }
