@@ -311,3 +311,12 @@ def test_no_secret_is_shown_or_stored(bucket, tmp_path, is_signed):
     assert len(files) >= 2
     assert not any(b"dummy" in bytes(file) + file.read_bytes() for file in files)
     assert content(loader(pickle.loads(pickle.dumps(windows)))) == content(loader(windows))
+
+
+def test_a_signed_url_selects_its_file(bucket, url):
+    urls = [f"{bucket.proxy.url}/{bucket.name}/data/part-{n}.parquet?s={SECRET}" for n in range(3)]
+    windows = rowpane.Windows(urls[:2], series="__file__", inputs=["id"], context=1)
+    assert windows.select(series=[urls[1]])[0]["inputs"] == 40_000
+    with pytest.raises((KeyError, ValueError), match=r"part-2\.parquet") as caught:
+        windows.select(series=[urls[2]])
+    assert SECRET not in str(caught.value)

@@ -190,7 +190,8 @@ class Windows(ParquetSource):
 
         def part(name: str, given: Any) -> Json:
             if name == _FILE and isinstance(given, str | os.PathLike):
-                given = files.get(_arguments.location(given, None)["paths"][0], os.fspath(given))
+                shown = _core.redact(os.fspath(given))
+                given = files.get(_arguments.location(shown, None)["paths"][0], shown)
             return _arguments.value(given)
 
         def key(given: Any) -> Json:
