@@ -216,7 +216,7 @@ def test_an_outage_is_an_error_and_the_epoch_can_go_on(bucket, url, expected, fa
     options = {
         **bucket.options,
         "max_retries": 2,
-        "read_timeout": "400ms" if fault == "stall" else "15s",
+        "read_timeout": "1s" if fault == "stall" else "15s",
     }
     windows = rowpane.Windows(url, **WINDOWS, storage_options=options)
     bucket.proxy.fault = lambda request: fault
