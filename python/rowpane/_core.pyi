@@ -159,3 +159,11 @@ class SortJob:
 
 def write_table(table: object, path: Path) -> None:
     """Writes an Arrow-compatible table as Parquet."""
+
+def read_stored_metadata(path: str, options: dict[str, str]) -> tuple[str, bytes]:
+    """The printable name and the bytes of a `metadata.json`."""
+
+def open_stored(
+    recipe: str, progress: _Progress
+) -> tuple[View, NDArray[np.int64], NDArray[np.int64]]:
+    """The windows, and the first index of each file and of each curriculum value in a file."""

@@ -21,6 +21,7 @@ pub mod saved;
 pub mod scan;
 pub mod sorting;
 pub mod storage;
+pub mod stored;
 pub mod table;
 pub mod table_ids;
 pub mod value;

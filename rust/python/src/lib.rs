@@ -7,6 +7,7 @@ mod index;
 mod order;
 mod output;
 mod sorting;
+mod stored;
 mod view;
 
 use pyo3::prelude::*;
@@ -36,6 +37,7 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(share_cores_with, module)?)?;
     index::register(module)?;
     sorting::register(module)?;
+    stored::register(module)?;
     view::register(module)?;
     Ok(())
 }

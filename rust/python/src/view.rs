@@ -16,7 +16,7 @@ use crate::error::to_exception;
 use crate::output::{to_dict, to_value};
 
 type Indices<'py> = PyReadonlyArray1<'py, i64>;
-type Counts<'py> = Bound<'py, PyArray1<i64>>;
+pub type Counts<'py> = Bound<'py, PyArray1<i64>>;
 
 pub fn parse<T: serde::de::DeserializeOwned>(json: &str) -> PyResult<T> {
     serde_json::from_str(json).map_err(|why| {

@@ -12,7 +12,7 @@ use crate::buffer::Buffer;
 use crate::cast::{Misfit, cast, raw_bytes};
 use crate::dtype::DType;
 use crate::scan::vocabulary::Vocabulary;
-use crate::table::{BUNDLE, Rows};
+use crate::table::Rows;
 use crate::{Error, Result, nested};
 
 /// A block takes at most this share of the budget, so that several fit.
@@ -233,7 +233,7 @@ impl Store {
             self.panes.iter().filter(|pane| matches!(pane, Pane::Objects { .. })).map(kept).sum();
         (
             self.panes.iter().map(kept).sum(),
-            joining + self.columns().chunks(BUNDLE).map(scratch).max().unwrap_or(0),
+            joining + self.columns().chunks(self.rows.bundle()).map(scratch).max().unwrap_or(0),
         )
     }
 
@@ -246,7 +246,7 @@ impl Store {
             Pane::Objects { .. } => Ok(Filling::Objects(Vec::new())),
         };
         let mut panes = self.panes.iter().map(start).collect::<Result<Vec<_>>>()?;
-        for columns in self.columns().chunks(BUNDLE) {
+        for columns in self.columns().chunks(self.rows.bundle()) {
             self.rows.read(rows.clone(), columns, &mut |first_row, arrays| {
                 let batch = Batch {
                     rows: &*self.rows,

@@ -14,7 +14,7 @@ use crate::table::{Rows, Sink};
 use crate::{Result, Watch};
 
 /// Passes may take this much for their readers' buffers, whatever the number of threads.
-const SCRATCH_BYTES: u64 = 64 << 20;
+pub const SCRATCH_BYTES: u64 = 64 << 20;
 
 pub struct Pass<'a> {
     pub rows: &'a dyn Rows,

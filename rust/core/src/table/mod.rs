@@ -82,6 +82,11 @@ pub trait Rows: Send + Sync {
 
     fn is_remote(&self) -> bool;
 
+    /// How many columns to ask one `read` for.
+    fn bundle(&self) -> usize {
+        BUNDLE
+    }
+
     fn num_rows(&self) -> u64 {
         self.chunk_starts().last().copied().unwrap_or(0)
     }
