@@ -1,5 +1,9 @@
 """Writing small tables, and comparing batches."""
 
+import subprocess
+import sys
+import textwrap
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -31,3 +35,11 @@ def assert_same_batch(found, expected, rtol=0):
             np.testing.assert_allclose(found[key], values, rtol, rtol, err_msg=key, strict=True)
         else:
             np.testing.assert_array_equal(found[key], values, err_msg=key, strict=True)
+
+
+def run_python(script, *arguments, **options):
+    """Runs a script in a new process, and gives what it printed. It must succeed."""
+    command = [sys.executable, "-c", textwrap.dedent(script), *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
+    assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-2000:]
+    return done

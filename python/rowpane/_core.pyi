@@ -126,6 +126,8 @@ class View:
         """Each file's name and rows."""
     def etags(self) -> list[str]:
         """The version of each remote file."""
+    def blank_files(self) -> list[str]:
+        """The files of no bytes."""
     def summary(self) -> str: ...
     def shapes(self) -> list[tuple[str, list[int], str]]: ...
     def origin(self, indices: NDArray[np.int64], offsets: list[int]) -> list[Any]:
@@ -150,12 +152,27 @@ class SortJob:
     def rows(self) -> int: ...
     def rows_sent(self) -> int: ...
     def try_lock(self) -> bool: ...
+    def is_locked(self) -> bool:
+        """False after `try_lock` where the file system has no locks."""
     def unlock(self) -> None: ...
     def is_done(self) -> bool: ...
     def check(self) -> None:
         """Raises what went wrong in reading the rows, if anything did."""
     def __arrow_c_stream__(self, requested_schema: object = None) -> object: ...
-    def write(self, sorted: object, progress: _Progress) -> None: ...
+    def write(self, sorted: object, scratch: str, progress: _Progress) -> None: ...
+
+def describe(location: str, progress: _Progress) -> str:
+    """The layout and the columns of some files, as JSON."""
+
+def survey(
+    location: str,
+    series: list[str],
+    time: str | None,
+    others: list[str],
+    explode: list[str],
+    progress: _Progress,
+) -> str:
+    """Series lengths, order and steps, and the memory that these and `others` take, as JSON."""
 
 def write_table(table: object, path: Path) -> None:
     """Writes an Arrow-compatible table as Parquet."""

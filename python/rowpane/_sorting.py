@@ -1,10 +1,12 @@
 """Sorting time-major and shuffled data, once, with DuckDB's out-of-core sort."""
 
+import glob
 import os
+import platform
 import shutil
 import tempfile
-import threading
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 from rowpane import _core
@@ -13,6 +15,7 @@ from rowpane._terminal import ProgressBar, say
 
 # DuckDB's sort needs about this much a thread to spill in blocks of a useful size.
 _BYTES_PER_THREAD = 192 << 20
+_POLL_SECONDS = 0.05
 
 
 def writable(folder: str | Path) -> Path:
@@ -34,16 +37,16 @@ def run(job: _core.SortJob, memory: int, threads: int) -> None:
     if not job.try_lock():
         say(f"waiting for another process, which is sorting the data into {job.path}")
         while not job.try_lock():
-            time.sleep(0.05)
+            time.sleep(_POLL_SECONDS)
     try:
         if not job.is_done():
             say(f"{job.reason}; sorting {job.rows:,} rows once, into {job.path}")
-            # Under the lock, these can only be left over from a sort that was killed.
-            for stale in job.path.parent.glob(f"{job.path.stem}.spill-*"):
+            # A lock may reach no further than its machine. Under it, this machine's folders can
+            # only be left over from a sort that was killed.
+            prefix = f"{job.path.stem}.{platform.node()}.spill-"
+            for stale in job.path.parent.glob(f"{glob.escape(prefix)}*") if job.is_locked() else ():
                 shutil.rmtree(stale, ignore_errors=True)
-            with tempfile.TemporaryDirectory(
-                prefix=f"{job.path.stem}.spill-", dir=job.path.parent
-            ) as spill:
+            with tempfile.TemporaryDirectory(prefix=prefix, dir=job.path.parent) as spill:
                 _sort(job, spill, max(memory, _BYTES_PER_THREAD), threads)
     finally:
         job.unlock()
@@ -58,28 +61,24 @@ def _sort(job: _core.SortJob, spill: str, memory: int, threads: int) -> None:
         "temp_directory": spill,
         "autoinstall_known_extensions": False,
     }
-    sorted_at_last = threading.Event()
-
-    def show(bar: ProgressBar) -> None:
-        while not sorted_at_last.wait(0.1):
-            bar(job.rows_sent(), job.rows)
-
     try:
         with duckdb.connect(config=settings) as engine:
             engine.execute("SET enable_progress_bar = false")
             engine.register("unsorted", job)
             query = "SELECT * EXCLUDE (key, tick, row), row FROM unsorted ORDER BY key, tick, row"
-            with ProgressBar("sorting") as bar:
-                ticker = threading.Thread(target=show, args=(bar,), daemon=True)
-                ticker.start()
+            # The engine sorts when the stream is opened. On the main thread, it would swallow what
+            # a signal handler raises.
+            with ProgressBar("sorting") as bar, ThreadPoolExecutor(1) as pool:
+                stream = pool.submit(lambda: engine.sql(query).__arrow_c_stream__())
                 try:
-                    # The engine sorts when the stream is opened, and hears Ctrl-C on this thread.
-                    result = _Opened(engine.sql(query).__arrow_c_stream__())
+                    while wait([stream], _POLL_SECONDS).not_done:
+                        bar(job.rows_sent(), job.rows)
                 finally:
-                    sorted_at_last.set()
-                    ticker.join()
+                    while not stream.done():
+                        engine.interrupt()
+                        wait([stream], _POLL_SECONDS)
             with ProgressBar("writing the sorted copy") as bar:
-                job.write(result, bar)
+                job.write(_Opened(stream.result()), spill, bar)
     except duckdb.Error as error:
         job.check()
         raise DataError(

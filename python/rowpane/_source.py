@@ -13,7 +13,7 @@ from rowpane import _arguments, _core, _sorting
 from rowpane._arguments import Json
 from rowpane._errors import DataError, Unsorted
 from rowpane._protocol import Batch, Hold, Indices, Pending, Source
-from rowpane._terminal import ProgressBar
+from rowpane._terminal import ProgressBar, warn
 
 
 class BuiltinSource(ABC):
@@ -99,6 +99,13 @@ class ParquetSource(BuiltinSource):
     def _open(self, recipe: Json, steps: tuple[Json, ...] = ()) -> None:
         self._recipe, self._steps = recipe, steps
         self._view = self._sorting_if_needed(lambda bar: self._OPEN(json.dumps(recipe), bar))
+        # A copy that is unpickled has been warned about already.
+        if "only" not in recipe["location"] and (blank := self._view.blank_files()):
+            others = f" and {len(blank) - 1:,} more files hold" if blank[1:] else " holds"
+            warn(
+                f"{blank[0]}{others} 0 bytes, which counts as no rows. If a write or a copy "
+                "failed, data is missing"
+            )
         for step in steps:
             self._view = self._apply(step)
 

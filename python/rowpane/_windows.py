@@ -370,7 +370,7 @@ def _plain_vocabulary(columns: dict[str, Any]) -> dict[str, list[Any]]:
 
 def _keep_table(table: object, cache_dir: str) -> Path:
     """Writes a table to a file named by its content, so that workers can open it too."""
-    folder = _sorting.writable(Path(cache_dir, "tables"))
+    folder = _sorting.writable(Path(cache_dir, "_tables"))
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         fresh = Path(scratch, "table.parquet")
         _core.write_table(table, fresh)

@@ -42,13 +42,20 @@ pub fn parse(text: &str) -> Option<i128> {
             let sign = if text.starts_with('-') { -1 } else { 1 };
             text = offset;
             let hours = digits(&mut text, 2).filter(|&hours| hours < 24)?;
-            east = sign * i64::from(hours * 3600 + next_pair(&mut text, ':').unwrap_or(0) * 60);
+            let minutes = Some(next_pair(&mut text, ':').unwrap_or(0)).filter(|&it| it < 60)?;
+            east = sign * i64::from(hours * 3600 + minutes * 60);
         } else if ["Z", "z", "UTC"].contains(&text) {
             text = "";
         }
     }
     let seconds = date.and_time(time).and_utc().timestamp() - east;
     text.is_empty().then(|| i128::from(seconds) * 1_000_000_000 + i128::from(nanos))
+}
+
+/// Whether `text` is a time that microseconds cannot hold.
+pub fn has_nanos(text: &str) -> bool {
+    text.len() >= "20240131T093000.1234567".len()
+        && parse(text).is_some_and(|nanos| nanos % 1000 != 0)
 }
 
 pub const REFUSAL: &str = "is not an ISO 8601 time such as 2024-01-31 or 2024-01-31T09:30:00. Other \

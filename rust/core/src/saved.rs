@@ -23,7 +23,7 @@ pub struct Saved {
     identity: u128,
 }
 
-fn header(identity: u128, payload: &[u8]) -> Vec<u8> {
+pub fn header(identity: u128, payload: &[u8]) -> Vec<u8> {
     [MAGIC, &VERSION.to_le_bytes(), &identity.to_le_bytes(), &xxh3_64(payload).to_le_bytes()]
         .concat()
 }

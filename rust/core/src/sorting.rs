@@ -35,8 +35,13 @@ pub struct Ordering<'a> {
     pub max_gap: Option<&'a Value>,
 }
 
-impl Ordering<'_> {
-    fn columns(&self, table: &Table) -> Result<SeriesColumns> {
+impl<'a> Ordering<'a> {
+    pub fn requests(self) -> impl Iterator<Item = Request> + use<'a> {
+        let time = self.time.map(|name| Request { is_time: true, ..Request::named(name) });
+        self.series.iter().map(Request::named).chain(time)
+    }
+
+    pub fn columns(&self, table: &Table) -> Result<SeriesColumns> {
         let find = |name: &str| {
             table
                 .column(name)
@@ -91,7 +96,8 @@ impl Ordered {
             Ok(series) => return Ok(Self { table, columns, series, saved }),
             Err(disorder) => disorder,
         };
-        let folder = options.cache_dir.clone().unwrap_or_else(std::env::temp_dir).join("sorted");
+        // The underscore keeps copies from being listed as data, where the cache lies among the data.
+        let folder = options.cache_dir.clone().unwrap_or_else(std::env::temp_dir).join("_sorted");
         let job = SortJob {
             reason: disorder.describe(&*table),
             path: folder.join(format!("{:032x}.parquet", saved.identity())),
@@ -178,9 +184,14 @@ impl SortJob {
         match file.try_lock() {
             Err(TryLockError::WouldBlock) => return Ok(false),
             // Where a file system has no locks, the work is done twice but still atomically.
-            Ok(()) | Err(TryLockError::Error(_)) => *lock(&self.lock) = Some(file),
+            Err(TryLockError::Error(_)) => {}
+            Ok(()) => *lock(&self.lock) = Some(file),
         }
         Ok(true)
+    }
+
+    pub fn is_locked(&self) -> bool {
+        lock(&self.lock).is_some()
     }
 
     pub fn unlock(&self) {
@@ -264,10 +275,12 @@ impl SortJob {
             .try_for_each(|chunk| table.read(table.chunk_rows(chunk), &all, &mut send))
     }
 
-    /// Writes the engine's result, whose columns are `c0`, `c1`, ... and last `row`.
+    /// Writes the engine's result, whose columns are `c0`, `c1`, ... and last `row`. It grows in
+    /// the folder `scratch`, beside the copy, so that a killed sort leaves nothing anywhere else.
     pub fn write(
         &self,
         sorted: &mut dyn Iterator<Item = Result<RecordBatch>>,
+        scratch: &Path,
         watch: &Watch,
     ) -> Result<()> {
         let columns = self.table.columns().iter().map(|column| {
@@ -308,12 +321,18 @@ impl SortJob {
             .sum();
         let group_rows = (COPY_GROUP_BYTES / row_bytes).clamp(1.0, COPY_GROUP_ROWS) as usize;
         watch.begin(self.rows());
+        let fresh = scratch.join("copy");
         write::parquet(
-            &self.path,
+            &fresh,
             schema.clone(),
             group_rows,
             &mut sorted.map(convert).chain(all_there),
         )?;
+        // Where locks do not reach, another process may have finished first, and be reading its copy.
+        if self.finished_copy().is_some() {
+            return Ok(());
+        }
+        std::fs::rename(fresh, &self.path).map_err(|why| Error::io(self.path.display(), &why))?;
         self.receipt.store(&self.open_copy()?.identity_hash())
     }
 }

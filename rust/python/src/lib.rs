@@ -2,6 +2,7 @@
 
 mod arrow;
 mod call;
+mod describe;
 mod error;
 mod index;
 mod order;
@@ -35,6 +36,7 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(default_threads, module)?)?;
     module.add_function(wrap_pyfunction!(redact, module)?)?;
     module.add_function(wrap_pyfunction!(share_cores_with, module)?)?;
+    describe::register(module)?;
     index::register(module)?;
     sorting::register(module)?;
     stored::register(module)?;

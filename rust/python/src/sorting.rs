@@ -70,6 +70,10 @@ impl SortJob {
         self.0.try_lock().map_err(to_exception)
     }
 
+    fn is_locked(&self) -> bool {
+        self.0.is_locked()
+    }
+
     fn unlock(&self) {
         self.0.unlock();
     }
@@ -98,10 +102,13 @@ impl SortJob {
         &self,
         py: Python<'_>,
         sorted: &Bound<'_, PyAny>,
+        scratch: PathBuf,
         progress: Option<Py<PyAny>>,
     ) -> PyResult<()> {
         let (_, mut batches) = batches(sorted)?;
-        with_progress(py, progress.as_ref(), move |watch| self.0.write(&mut batches, watch))
+        with_progress(py, progress.as_ref(), move |watch| {
+            self.0.write(&mut batches, &scratch, watch)
+        })
     }
 }
 

@@ -118,6 +118,11 @@ impl View {
         objects.filter(|object| object.backend.is_remote()).map(|object| &*object.version).collect()
     }
 
+    fn blank_files(&self) -> Vec<&str> {
+        let objects = self.0.data.files.files.iter().map(|file| &file.object);
+        objects.filter(|object| object.size == 0).map(|object| &*object.name).collect()
+    }
+
     fn summary(&self, py: Python<'_>) -> PyResult<String> {
         brief(py, || Ok(serde_json::json!(self.0.summary()).to_string()))
     }

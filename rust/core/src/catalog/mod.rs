@@ -2,6 +2,7 @@
 //!
 //! Every number from a footer is checked here, and trusted from here on.
 
+pub mod int96;
 mod schema;
 
 use std::collections::HashSet;
@@ -10,10 +11,12 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
-use parquet::basic::{Compression, Encoding, PageType};
+use parquet::basic::{Compression, Encoding, PageType, Type as Physical};
 use parquet::file::metadata::{
-    ColumnChunkMetaData, FooterTail, ParquetMetaDataOptions, ParquetMetaDataReader,
+    ColumnChunkMetaData, FileMetaData, FooterTail, ParquetMetaData, ParquetMetaDataOptions,
+    ParquetMetaDataReader,
 };
+use parquet::schema::types::{SchemaDescriptor, Type};
 use rayon::prelude::*;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -29,6 +32,8 @@ const MOST_ROWS_PER_GROUP: u64 = 1 << 32;
 const MOST_VALUES_PER_CHUNK: u64 = 1 << 36;
 /// Bytes or values that one stored byte may unpack to. Runs of one value come within 1/10 of it.
 const MOST_EXPANSION: u64 = 1 << 23;
+/// The widest fixed-size bytes in a chunk that is too small to hold one.
+const MOST_NULL_WIDTH: u64 = 16 << 20;
 /// One request of this size holds most footers whole.
 const FOOTER_GUESS: u64 = 16 << 10;
 
@@ -64,6 +69,7 @@ pub struct ParquetFile {
     pub row_groups: Vec<RowGroup>,
     /// Stands for the content: it survives a copy, and covers the statistics of every chunk.
     pub footer_hash: u64,
+    pub writer: Option<String>,
 }
 
 impl ParquetFile {
@@ -132,24 +138,34 @@ fn footer_bytes(object: &Object) -> Result<Bytes> {
     }
 }
 
+fn blank_footer() -> parquet::errors::Result<ParquetMetaData> {
+    let schema = SchemaDescriptor::new(Arc::new(Type::group_type_builder("schema").build()?));
+    let file = FileMetaData::new(1, 0, None, None, Arc::new(schema), None);
+    Ok(ParquetMetaData::new(file, Vec::new()))
+}
+
 fn read_file(
     object: &Object,
     wanted: Option<&HashSet<&str>>,
     schemas: &Mutex<Vec<Arc<FileSchema>>>,
 ) -> Result<ParquetFile> {
     let bad = |why: parquet::errors::ParquetError| damaged(object, why);
-    let bytes = footer_bytes(object)?;
     let options = ParquetMetaDataOptions::new().with_encoding_stats_as_mask(false);
-    let footer =
-        ParquetMetaDataReader::decode_metadata_with_options(&bytes, Some(&options)).map_err(bad)?;
-    let (file, descriptor) = (footer.file_metadata(), footer.file_metadata().schema_descr_ptr());
+    // Hive and some exporters leave a file of no bytes for a task that had no rows.
+    let (footer, bytes) = if object.size == 0 {
+        (blank_footer(), Bytes::new())
+    } else {
+        let bytes = footer_bytes(object)?;
+        (ParquetMetaDataReader::decode_metadata_with_options(&bytes, Some(&options)), bytes)
+    };
+    let footer = footer.map_err(bad)?;
+    let file = footer.file_metadata();
     let fields = schema::arrow_fields(file).map_err(bad)?;
-    let known =
-        lock(schemas).iter().rev().find(|known| known.describes(&descriptor, &fields)).cloned();
+    let known = lock(schemas).iter().rev().find(|known| known.describes(file, &fields)).cloned();
     let schema = match known {
         Some(schema) => schema,
         None => {
-            let schema = Arc::new(FileSchema::new(descriptor, fields).map_err(bad)?);
+            let schema = Arc::new(FileSchema::new(file, fields).map_err(bad)?);
             lock(schemas).push(schema.clone());
             schema
         }
@@ -173,6 +189,7 @@ fn read_file(
         kept,
         row_groups,
         footer_hash: xxh3_64(&bytes),
+        writer: file.created_by().map(str::to_owned),
     };
     // Some old writers leave the total at 0.
     if ![0, read.rows() as i64].contains(&file.num_rows()) {
@@ -206,7 +223,14 @@ fn check_chunk(
         return Err(format!("{rows} rows, but {levels} values in column {}", column.path()));
     }
     let packed = within("unpacked size", chunk.uncompressed_size(), most)?;
-    let text = chunk.unencoded_byte_array_data_bytes().unwrap_or(0);
+    let text = match column.physical_type() {
+        // Even a null takes this width once decoded.
+        Physical::FIXED_LEN_BYTE_ARRAY => {
+            let width = within("width", column.type_length().into(), packed.max(MOST_NULL_WIDTH))?;
+            (levels as i64).saturating_mul(width as i64)
+        }
+        _ => chunk.unencoded_byte_array_data_bytes().unwrap_or(0),
+    };
     let histogram = chunk.definition_level_histogram().map(|histogram| histogram.values());
     let histogram = histogram.filter(|counts| {
         let total =

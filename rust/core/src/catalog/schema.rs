@@ -11,7 +11,8 @@ use parquet::errors::Result;
 use parquet::file::metadata::{FileMetaData, ParquetMetaData};
 use parquet::schema::types::{ColumnDescPtr, SchemaDescPtr, SchemaDescriptor, Type};
 
-use crate::dtype::Scalar;
+use super::int96;
+use crate::dtype::{DType, Scalar, Unit};
 
 pub struct Leaf {
     pub name: String,
@@ -33,6 +34,7 @@ pub struct FileSchema {
     pub blank_footer: ParquetMetaData,
     descriptor: SchemaDescPtr,
     fields: Fields,
+    is_from_spark: bool,
 }
 
 /// The Arrow types, with the writer's own hints (fixed widths, durations) where they are usable.
@@ -42,14 +44,21 @@ pub fn arrow_fields(footer: &FileMetaData) -> Result<Fields> {
     Ok(hinted.or_else(|_| parquet_to_arrow_schema(descriptor, None))?.fields)
 }
 
+/// Spark's timestamps are whole microseconds, and reach years that nanoseconds cannot.
+fn is_from_spark(footer: &FileMetaData) -> bool {
+    let mut entries = footer.key_value_metadata().into_iter().flatten();
+    entries.any(|entry| entry.key.starts_with("org.apache.spark."))
+}
+
 impl FileSchema {
-    pub fn new(descriptor: SchemaDescPtr, fields: Fields) -> Result<Self> {
+    pub fn new(footer: &FileMetaData, fields: Fields) -> Result<Self> {
+        let (descriptor, is_from_spark) = (footer.schema_descr_ptr(), is_from_spark(footer));
         let mut leaves = Vec::with_capacity(descriptor.num_columns());
         for root in descriptor.root_schema().get_fields() {
             // A schema of one root keeps this linear in the number of columns.
             let alone =
-                Type::group_type_builder("schema").with_fields(vec![root.clone()]).build()?;
-            let alone = SchemaDescriptor::new(Arc::new(alone));
+                Type::group_type_builder("schema").with_fields(vec![int96::as_bytes(root)?]);
+            let alone = SchemaDescriptor::new(Arc::new(alone.build()?));
             if alone.num_columns() == 0 {
                 continue;
             }
@@ -60,24 +69,28 @@ impl FileSchema {
             {
                 walk(field.name().clone(), field.data_type(), Vec::new(), &mut found);
             }
-            let is_readable = found.len() == alone.num_columns();
+            let is_known = found.len() == alone.num_columns();
             for (number, column) in alone.columns().iter().enumerate() {
-                let unreadable = (column.path().string(), Vec::new(), &DataType::Null);
-                let (name, lists, arrow) =
-                    if is_readable { found[number].clone() } else { unreadable };
-                let scalar = Scalar::of(arrow).ok_or_else(|| arrow.to_string());
+                let unknown = (column.path().string(), Vec::new(), &DataType::Null);
+                let (name, lists, arrow) = if is_known { found[number].clone() } else { unknown };
+                let is_int96 = descriptor.column(leaves.len()).physical_type() == Physical::INT96;
+                let scalar = match arrow {
+                    _ if !is_known => Err("of an unknown nesting".into()),
+                    DataType::Map(..) => Err("map".into()),
+                    _ if is_int96 && is_from_spark => {
+                        Ok(Scalar::Fixed(DType::Datetime(Unit::Micro)))
+                    }
+                    _ => Scalar::of(arrow).ok_or_else(|| arrow.to_string()),
+                };
+                let is_readable = scalar.is_ok();
                 let mask = ProjectionMask::leaves(&alone, [number]);
                 leaves.push(Leaf {
                     is_member: name != root.name(),
                     name,
-                    scalar: if is_readable { scalar } else { Err("map".into()) },
+                    scalar,
                     lists,
                     zoned: match arrow {
-                        DataType::Timestamp(_, zone)
-                            if column.physical_type() != Physical::INT96 =>
-                        {
-                            Some(zone.is_some())
-                        }
+                        DataType::Timestamp(_, zone) if !is_int96 => Some(zone.is_some()),
                         _ => None,
                     },
                     descriptor: column.clone(),
@@ -93,11 +106,14 @@ impl FileSchema {
             blank_footer: ParquetMetaData::new(blank, Vec::new()),
             descriptor,
             fields,
+            is_from_spark,
         })
     }
 
-    pub fn describes(&self, descriptor: &SchemaDescriptor, fields: &Fields) -> bool {
-        self.fields == *fields && self.descriptor.root_schema() == descriptor.root_schema()
+    pub fn describes(&self, footer: &FileMetaData, fields: &Fields) -> bool {
+        self.fields == *fields
+            && self.descriptor.root_schema() == footer.schema()
+            && self.is_from_spark == is_from_spark(footer)
     }
 
     /// The leaves of that name. A column with a dot in its own name wins over a struct member.
@@ -114,7 +130,7 @@ impl FileSchema {
 
 type Found<'a> = (String, Vec<Option<usize>>, &'a DataType);
 
-/// A map has two leaves or more and counts as one here, which marks its whole root unreadable.
+/// Finds one entry for each of Parquet's leaves.
 fn walk<'a>(
     name: String,
     arrow: &'a DataType,
@@ -137,6 +153,11 @@ fn walk<'a>(
         DataType::FixedSizeList(item, width) => {
             lists.push(usize::try_from(*width).ok());
             walk(name, item.data_type(), lists, found);
+        }
+        DataType::Map(entries, _) => {
+            let first = found.len();
+            walk(name.clone(), entries.data_type(), Vec::new(), found);
+            found[first..].fill((name, lists, arrow));
         }
         _ => found.push((name, lists, arrow)),
     }

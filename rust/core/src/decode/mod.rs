@@ -1,5 +1,6 @@
 //! Column chunks, or slices of them, into Arrow arrays. Damage comes out as an error with a name.
 
+mod claims;
 mod pages;
 mod restart;
 

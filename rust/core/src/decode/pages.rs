@@ -12,8 +12,9 @@ use parquet::errors::{ParquetError, Result as ParquetResult};
 use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, RowGroupMetaData};
 use parquet::file::reader::{ChunkReader, Length};
 use parquet::file::serialized_reader::SerializedPageReader;
+use parquet::schema::types::ColumnDescPtr;
 
-use super::{READ_STEP, Stored};
+use super::{READ_STEP, Stored, claims};
 use crate::process::lock;
 use crate::storage::Object;
 use crate::{Error, Result};
@@ -48,6 +49,8 @@ struct Shared {
     headers: Mutex<Headers>,
     /// Only page headers are wanted, and each read is a round trip.
     hops: bool,
+    /// What the footer says that all pages unpack to, if any will be unpacked.
+    unpacked_bytes: Option<u64>,
 }
 
 /// The page headers read so far.
@@ -90,6 +93,7 @@ impl Splice {
             expected_end,
             step: if purpose == Purpose::Headers { HEADER_STEP } else { READ_STEP },
             hops: purpose == Purpose::Headers && stored.file.object.backend.is_remote(),
+            unpacked_bytes: (purpose == Purpose::Values).then_some(stored.chunk().unpacked_bytes),
             bytes_read: stored.decoder.bytes_read.clone(),
             held: Mutex::default(),
             failure: Mutex::default(),
@@ -191,6 +195,9 @@ impl ChunkReader for Splice {
     type T = Cursor;
 
     fn get_read(&self, position: u64) -> ParquetResult<Cursor> {
+        if let Some(most) = self.0.unpacked_bytes {
+            claims::check_header(&self.at_or_note(position, claims::HEADER_START)?, most)?;
+        }
         let mut headers = lock(&self.0.headers);
         headers.stride = position.saturating_sub(headers.last);
         headers.last = position;
@@ -225,8 +232,8 @@ impl Read for Cursor {
     }
 }
 
-/// Refuses a dictionary that claims more values than it has bytes, before room is made for them.
-struct Guarded(SerializedPageReader<Splice>);
+/// Holds each page against its column, and against the number of levels in its chunk.
+struct Guarded(SerializedPageReader<Splice>, ColumnDescPtr, u64);
 
 impl Iterator for Guarded {
     type Item = ParquetResult<Page>;
@@ -238,14 +245,8 @@ impl Iterator for Guarded {
 
 impl PageReader for Guarded {
     fn get_next_page(&mut self) -> ParquetResult<Option<Page>> {
-        match self.0.get_next_page()? {
-            Some(Page::DictionaryPage { buf, num_values, .. })
-                if num_values as usize > 8 * buf.len() + 1 =>
-            {
-                Err(ParquetError::General(format!("a dictionary claims {num_values} values")))
-            }
-            page => Ok(page),
-        }
+        let check = |page| claims::check_page(&page, &self.1, self.2).map(|()| page);
+        self.0.get_next_page()?.map(check).transpose()
     }
 
     fn peek_next_page(&mut self) -> ParquetResult<Option<PageMetadata>> {
@@ -278,7 +279,8 @@ impl RowGroups for AsRowGroups<'_> {
     }
 
     fn column_chunks(&self, _: usize) -> ParquetResult<Box<dyn PageIterator>> {
-        Ok(Box::new(OneReader(Some(Box::new(Guarded(self.0.pages(self.1)?))))))
+        let (column, levels) = (self.1.leaf().descriptor.clone(), self.1.chunk().levels);
+        Ok(Box::new(OneReader(Some(Box::new(Guarded(self.0.pages(self.1)?, column, levels))))))
     }
 
     fn row_groups(&self) -> Box<dyn Iterator<Item = &RowGroupMetaData> + '_> {

@@ -2,6 +2,7 @@
 
 pub mod nulls;
 pub mod series;
+pub mod survey;
 pub mod time;
 pub mod vocabulary;
 

@@ -22,6 +22,13 @@ pub struct SeriesColumns {
     pub max_gap: Option<f64>,
 }
 
+impl SeriesColumns {
+    /// The keys, and then the time.
+    pub fn all(&self) -> Vec<usize> {
+        self.keys.iter().copied().chain(self.clock.map(|clock| clock.column)).collect()
+    }
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Series {
     pub keys: KeyList,
@@ -139,14 +146,10 @@ impl Stretch {
             .clock
             .map(|clock| Ok((clock, clock.ticks(rows, first_row, &arrays[arrays.len() - 1])?)));
         let ticks = ticks.transpose()?;
-        let mut edges = vec![0, len];
-        key_arrays.iter().for_each(|array| possible_changes(array, &mut edges));
-        edges.sort_unstable();
-        edges.dedup();
         let mut key = Vec::new();
-        for edge in edges.windows(2) {
-            let (row, is_first) = (first_row + edge[0] as u64, self.series.is_empty());
-            keys::encode_row(key_arrays, edge[0], &mut key);
+        for stretch in stretches(key_arrays, len) {
+            let (row, is_first) = (first_row + stretch.start as u64, self.series.is_empty());
+            keys::encode_row(key_arrays, stretch.start, &mut key);
             let continues = self.series.keys.last() == Some(&key);
             if !continues {
                 self.series.keys.push(&key);
@@ -156,12 +159,21 @@ impl Stretch {
             if is_first {
                 self.first_tick = ticks[0];
             } else if continues {
-                self.note_steps(columns, clock.step(self.last_tick, ticks[edge[0]]), row, 1);
+                self.note_steps(columns, clock.step(self.last_tick, ticks[stretch.start]), row, 1);
             }
-            self.note_ticks(columns, *clock, row, &ticks[edge[0]..edge[1]]);
+            self.note_ticks(columns, *clock, row, &ticks[stretch]);
         }
         Ok(())
     }
+}
+
+/// Cuts `len` rows wherever the key may change.
+pub(super) fn stretches(keys: &[ArrayRef], len: usize) -> impl Iterator<Item = Range<usize>> {
+    let mut edges = vec![0, len];
+    keys.iter().for_each(|array| possible_changes(array, &mut edges));
+    edges.sort_unstable();
+    edges.dedup();
+    (1..edges.len()).map(move |edge| edges[edge - 1]..edges[edge])
 }
 
 /// Adds the rows whose value may differ from the one before. Keys then decide.
@@ -238,9 +250,7 @@ impl Joiner {
 
 /// Stops at the first disorder: in time-major data every row would start a series.
 pub fn scan(pass: &Pass<'_>, columns: &SeriesColumns) -> Result<Result<Series, Disorder>> {
-    let rows = pass.rows;
-    let read: Vec<usize> =
-        columns.keys.iter().copied().chain(columns.clock.map(|clock| clock.column)).collect();
+    let (rows, read) = (pass.rows, columns.all());
     let mut joiner = Joiner::default();
     if read.is_empty() && rows.num_rows() > 0 {
         joiner.all.series.keys.push(&[]);

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::io::ErrorKind;
 
-use globset::{GlobBuilder, GlobMatcher};
+use globset::{Glob, GlobBuilder, GlobMatcher};
 use rayon::prelude::*;
 
 use super::address::{Address, Url};
@@ -14,6 +14,9 @@ use crate::{Error, Result, Watch, process};
 const PARQUET_EXTENSIONS: [&str; 4] = ["parquet", "parq", "pq", "pqt"];
 const WILDCARDS: [char; 4] = ['*', '?', '[', '{'];
 pub(super) const DELTA_LOG: &str = "_delta_log";
+pub(super) const HUDI_LOG: &str = ".hoodie";
+pub(super) const ICEBERG_FOLDER: &str = "metadata";
+pub(super) const ICEBERG_SUFFIX: &str = ".metadata.json";
 
 /// The data files of `locations`: in the order given, and in natural order within each.
 pub fn list(locations: &[String], options: &StorageOptions, watch: &Watch) -> Result<Vec<Object>> {
@@ -61,7 +64,7 @@ impl Lister<'_> {
     /// The file that `address` names, or all below the folder; `None` if nothing is there.
     fn literal(&self, address: &Address<'_>) -> Result<Option<Vec<Object>>> {
         match address {
-            Address::Path(path) => local::find(path, self.watch),
+            Address::Path(path) => local::find(path, &|_| true, self.watch),
             Address::Url(url) => self.buckets.find(url, self.watch),
         }
     }
@@ -82,8 +85,12 @@ impl Lister<'_> {
         let glob = GlobBuilder::new(pattern.trim_end_matches('/')).literal_separator(true).build();
         let glob = glob.map_err(|why| Error::Argument(format!("{shown}: {why}")))?;
         let found = match address {
-            Address::Path(_) => local::find(if root.is_empty() { "." } else { root }, self.watch)?
-                .unwrap_or_default(),
+            Address::Path(_) => local::find(
+                if root.is_empty() { "." } else { root },
+                &may_lead_to(pattern),
+                self.watch,
+            )?
+            .unwrap_or_default(),
             Address::Url(url) => {
                 let stem = path[split..wildcard].split('\\').next().unwrap_or_default();
                 self.buckets.below(&Url { path: root, ..*url }, stem, self.watch)?
@@ -149,6 +156,15 @@ impl Lister<'_> {
     }
 }
 
+/// Whether `pattern` could match a path or something in it, judged by the pattern's plain levels.
+fn may_lead_to(pattern: &str) -> impl Fn(&str) -> bool {
+    // A level that does not parse alone has a slash inside braces or brackets.
+    let levels = pattern.trim_end_matches('/').split('/').take_while(|level| !level.contains("**"));
+    let levels: Vec<_> =
+        levels.map_while(|level| Some(Glob::new(level).ok()?.compile_matcher())).collect();
+    move |path| path.split('/').zip(&levels).all(|(name, level)| level.is_match(name))
+}
+
 fn below_root(object: &Object) -> &str {
     &object.name[object.root_len..]
 }
@@ -187,14 +203,13 @@ fn looks_like_parquet(object: &Object) -> bool {
 fn table_roots(found: &[Object]) -> Vec<(String, &'static str)> {
     let root_of = |object: &Object| {
         let before = |marker: &str| {
-            let from = object.root_len.saturating_sub(1);
-            object.name[from..].find(marker).map(|at| object.name[..=from + at].to_owned())
+            let (marker, from) = (format!("/{marker}"), object.root_len.saturating_sub(1));
+            object.name[from..].find(&marker).map(|at| object.name[..=from + at].to_owned())
         };
-        let iceberg =
-            object.name.ends_with(".metadata.json").then(|| before("/metadata/")).flatten();
-        before(&format!("/{DELTA_LOG}"))
-            .map(|root| (root, "a Delta"))
-            .or(iceberg.map(|root| (root, "an Iceberg")))
+        let iceberg = || before(&format!("{ICEBERG_FOLDER}/")).zip(Some("an Iceberg"));
+        (before(DELTA_LOG).zip(Some("a Delta")))
+            .or_else(|| before(HUDI_LOG).zip(Some("a Hudi")))
+            .or_else(|| object.name.ends_with(ICEBERG_SUFFIX).then(iceberg)?)
     };
     let mut roots: Vec<_> = found.iter().filter_map(root_of).collect();
     roots.dedup();

@@ -9,7 +9,7 @@ use std::time::UNIX_EPOCH;
 
 use bytes::Bytes;
 
-use super::listing::is_hidden;
+use super::listing::{DELTA_LOG, HUDI_LOG, ICEBERG_FOLDER, ICEBERG_SUFFIX, is_hidden};
 use super::{Backend, Object};
 use crate::{Error, Result, Watch};
 
@@ -80,7 +80,12 @@ fn object(path: PathBuf, metadata: &Metadata, root_len: usize) -> Object {
 
 /// The file at `path`, or the files below it; `None` if nothing is there.
 /// Hidden folders are not entered: an empty object stands for each, so that table logs are seen.
-pub(super) fn find(path: &str, watch: &Watch) -> Result<Option<Vec<Object>>> {
+/// Nor are folders whose path below `path` fails `may_match`.
+pub(super) fn find(
+    path: &str,
+    may_match: &dyn Fn(&str) -> bool,
+    watch: &Watch,
+) -> Result<Option<Vec<Object>>> {
     let root = std::path::absolute(path).map_err(|error| Error::io(path, &error))?;
     let metadata = match fs::metadata(&root) {
         Ok(metadata) => metadata,
@@ -91,32 +96,58 @@ pub(super) fn find(path: &str, watch: &Watch) -> Result<Option<Vec<Object>>> {
         return Ok(Some(vec![object(root, &metadata, usize::MAX)]));
     }
     let root_len = name_of(&root).trim_end_matches('/').len() + 1;
-    let mut found = Vec::new();
+    let is_wanted = |path: &Path| may_match(name_of(path).get(root_len..).unwrap_or_default());
+    let is_hidden =
+        |path: &Path| path.file_name().is_some_and(|it| is_hidden(&it.to_string_lossy()));
+    let mut found = table_above(&root, watch);
     let mut walk = walkdir::WalkDir::new(&root).follow_links(true).min_depth(1).into_iter();
     while let Some(entry) = walk.next() {
         watch.check()?;
-        let (entry, metadata) =
-            match entry.and_then(|entry| entry.metadata().map(|found| (entry, found))) {
-                Ok(both) => both,
-                Err(error)
-                    if error
-                        .path()
-                        .and_then(Path::file_name)
-                        .is_some_and(|name| is_hidden(&name.to_string_lossy())) =>
-                {
-                    continue;
-                }
-                Err(error) => {
-                    let place = error.path().map_or_else(|| path.to_owned(), name_of);
+        let (entry, metadata) = match entry
+            .and_then(|entry| entry.metadata().map(|found| (entry, found)))
+        {
+            Ok(both) => both,
+            Err(error) => match error.path() {
+                Some(place) if place != root && (is_hidden(place) || !is_wanted(place)) => continue,
+                place => {
+                    let place = place.map_or_else(|| path.to_owned(), name_of);
                     return Err(Error::io(place, &error.into()));
                 }
-            };
+            },
+        };
         if metadata.is_file() {
             found.push(object(entry.into_path(), &metadata, root_len));
-        } else if metadata.is_dir() && is_hidden(&entry.file_name().to_string_lossy()) {
+        } else if metadata.is_dir() && is_hidden(entry.path()) {
             walk.skip_current_dir();
             found.push(Object { size: 0, ..object(entry.into_path(), &metadata, root_len) });
+        } else if metadata.is_dir()
+            && !is_wanted(entry.path())
+            && entry.file_name() != ICEBERG_FOLDER
+        {
+            walk.skip_current_dir();
         }
     }
     Ok(Some(found))
+}
+
+/// The markers of a table that `folder` is a partition or the data folder of.
+fn table_above(folder: &Path, watch: &Watch) -> Vec<Object> {
+    let is_inner = |folder: &&Path| {
+        folder
+            .file_name()
+            .is_some_and(|name| name == "data" || name.to_string_lossy().contains('='))
+    };
+    let mut found = Vec::new();
+    for table in folder.ancestors().take_while(is_inner).filter_map(Path::parent) {
+        let versions = fs::read_dir(table.join(ICEBERG_FOLDER)).into_iter().flatten().flatten();
+        let mut versions = versions.map(|entry| entry.path()).take_while(|_| watch.check().is_ok());
+        let version = versions.find(|path| name_of(path).ends_with(ICEBERG_SUFFIX));
+        let root_len = name_of(table).trim_end_matches('/').len() + 1;
+        for marker in [DELTA_LOG, HUDI_LOG].map(|log| table.join(log)).into_iter().chain(version) {
+            if let Ok(metadata) = fs::metadata(&marker) {
+                found.push(Object { size: 0, ..object(marker, &metadata, root_len) });
+            }
+        }
+    }
+    found
 }

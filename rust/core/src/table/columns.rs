@@ -10,7 +10,7 @@ use indexmap::IndexSet;
 use super::convert::convert;
 use super::{Column, FILE_COLUMN, ROW_COLUMN, path_keys};
 use crate::catalog::{Leaf, ParquetFile};
-use crate::dtype::{DType, Scalar, Unit};
+use crate::dtype::{DType, Scalar};
 use crate::{Error, Result};
 
 /// A column to read.
@@ -42,8 +42,11 @@ pub enum Origin {
     Nulls,
 }
 
-/// The names of all columns: the stored ones, and the path keys below the user's folder.
+/// The names of all columns: the stored ones, and the path keys below the user's folder. A file
+/// without rows has no say, since writers give it whatever schema is at hand.
 pub fn all_names(files: &[ParquetFile]) -> IndexSet<String> {
+    let has_rows = files.iter().any(|file| file.rows() > 0);
+    let files: Vec<_> = files.iter().filter(|file| file.rows() > 0 || !has_rows).collect();
     let mut schemas: Vec<_> = files.iter().map(|file| &file.schema).collect();
     schemas.dedup_by(|a, b| Arc::ptr_eq(a, b));
     let stored =
@@ -76,7 +79,8 @@ fn no_such_column(name: &str, files: &[ParquetFile]) -> Error {
         ),
         false => format!("Did you mean {}?", quoted(&mut near.into_iter().take(3))),
     };
-    Error::Data(format!("{} has no column '{name}'. {hint}", files[0].object.name))
+    let file = files.iter().find(|file| file.rows() > 0).unwrap_or(&files[0]);
+    Error::Data(format!("{} has no column '{name}'. {hint}", file.object.name))
 }
 
 /// The type that holds both without loss. int64 beside floats is checked value by value, later.
@@ -141,6 +145,7 @@ fn find_stored<'a>(name: &str, files: &'a [ParquetFile]) -> Result<Vec<Option<Ty
         {
             [] => return Ok(None),
             [leaf] => leaf,
+            [leaf, ..] if file.schema.leaves[leaf].scalar.is_err() => leaf,
             _ => return Err(refuse("occurs more than once; rename one of them".into())),
         };
         let scalar = file.schema.leaves[leaf].scalar.clone();
@@ -214,7 +219,6 @@ pub fn resolve(request: &Request, files: &[ParquetFile]) -> Result<(Column, Vec<
     let found = column.scalar;
     column.scalar = match (request.read_as, found) {
         (Some(wanted), _) => wanted,
-        (None, Scalar::Text) if request.is_time => Scalar::Fixed(DType::Datetime(Unit::Micro)),
         (None, Scalar::Null) => Scalar::Fixed(DType::FLOAT64),
         (None, _) => found,
     };

@@ -7,6 +7,7 @@ use arrow_array::{Array, ArrayRef, Int64Array, new_null_array};
 use arrow_schema::DataType;
 
 use crate::cast::{Misfit, cast};
+use crate::catalog::int96;
 use crate::dtype::{DType, Scalar, Unit};
 use crate::{iso_time, nested};
 
@@ -17,7 +18,18 @@ pub fn convert(array: &ArrayRef, from: Scalar, to: Scalar) -> Result<ArrayRef, M
         (Scalar::Text, Scalar::Fixed(DType::Datetime(unit))) => {
             parse_times(&carry(leaf, DataType::Utf8)?, unit)
         }
-        (Scalar::Fixed(from), Scalar::Fixed(to)) => cast(&carry(leaf, from.carrier())?, from, to),
+        (Scalar::Fixed(DType::Datetime(_)), Scalar::Fixed(DType::Datetime(unit)))
+            if matches!(leaf.data_type(), DataType::FixedSizeBinary(_)) =>
+        {
+            let stored = leaf.as_fixed_size_binary();
+            to_ticks(leaf, unit, |row| Ok(int96::nanos(stored.value(row)).unwrap_or(i128::MAX)))
+        }
+        (Scalar::Fixed(from), Scalar::Fixed(to)) => {
+            // The unit that a writer asks for need not be the one that it stored.
+            let stored = Scalar::of(leaf.data_type()).and_then(Scalar::fixed);
+            let from = stored.filter(|stored| stored.unit().is_some()).unwrap_or(from);
+            cast(&carry(leaf, from.carrier())?, from, to)
+        }
         _ => carry(leaf, to.carrier()),
     })
 }
@@ -41,31 +53,38 @@ fn carry(array: &ArrayRef, carrier: DataType) -> Result<ArrayRef, Misfit> {
     }
 }
 
-fn parse_times(array: &ArrayRef, unit: Unit) -> Result<ArrayRef, Misfit> {
-    let mut last = None;
-    let parse = |(row, text): (usize, Option<&str>)| {
-        let Some(text) = text else { return Ok(None) };
-        // Time-major data repeats each time for every series.
-        if let Some((previous, ticks)) = last
-            && array.as_string::<i32>().value(previous) == text
-        {
-            return Ok(Some(ticks));
-        }
-        let nanos =
-            iso_time::parse(text).ok_or_else(|| Misfit::of(array, row, iso_time::REFUSAL))?;
-        let tick = i128::from(unit.nanos());
-        let ticks = i64::try_from(nanos / tick).ok().filter(|_| nanos % tick == 0);
-        let too_fine = || {
-            Misfit::of(
-                array,
-                row,
-                format_args!("does not fit {}; store it as a timestamp", DType::Datetime(unit)),
-            )
-        };
-        last = Some((row, ticks.ok_or_else(too_fine)?));
-        Ok(ticks)
+/// Exact ticks for times in nanoseconds. `nanos_at` is asked for each row that is not null.
+fn to_ticks(
+    array: &dyn Array,
+    unit: Unit,
+    mut nanos_at: impl FnMut(usize) -> Result<i128, Misfit>,
+) -> Result<ArrayRef, Misfit> {
+    let tick = i128::from(unit.nanos());
+    let mut ticks_at = |at| {
+        let nanos = nanos_at(at)?;
+        i64::try_from(nanos / tick).ok().filter(|_| nanos % tick == 0).ok_or_else(|| {
+            let seconds = i64::try_from(nanos.div_euclid(1_000_000_000)).ok();
+            let time = seconds.and_then(|seconds| chrono::DateTime::from_timestamp(seconds, 0));
+            let time = time.map_or("a time".into(), |time| time.naive_utc().to_string());
+            let dtype = DType::Datetime(unit);
+            let why = format!(
+                "holds {time}, which does not fit {dtype} (nanoseconds span 1677 to 2262). Store \
+                 the column as a 64-bit timestamp of one unit"
+            );
+            Misfit { at, why }
+        })
     };
-    let ticks: Result<Int64Array, Misfit> =
-        array.as_string::<i32>().iter().enumerate().map(parse).collect();
-    Ok(Arc::new(ticks?))
+    let ticks = (0..array.len()).map(|at| array.is_valid(at).then(|| ticks_at(at)).transpose());
+    Ok(Arc::new(ticks.collect::<Result<Int64Array, _>>()?))
+}
+
+fn parse_times(array: &ArrayRef, unit: Unit) -> Result<ArrayRef, Misfit> {
+    let (texts, mut last) = (array.as_string::<i32>(), None);
+    to_ticks(array, unit, |row| {
+        let text = texts.value(row);
+        // Time-major data repeats each time for every series.
+        let known = last.filter(|&(previous, _)| previous == text);
+        last = known.or_else(|| Some((text, iso_time::parse(text)?)));
+        last.map(|(_, nanos)| nanos).ok_or_else(|| Misfit::of(array, row, iso_time::REFUSAL))
+    })
 }

@@ -2,6 +2,7 @@
 
 mod columns;
 mod convert;
+mod describe;
 mod open;
 mod path_keys;
 mod read;
@@ -15,6 +16,7 @@ use arrow_schema::DataType;
 
 pub use columns::Request;
 pub use convert::convert;
+pub use describe::describe;
 pub use open::{Location, Options, REMOTE_READERS, reading_pool};
 
 use self::columns::Origin;
@@ -101,6 +103,12 @@ pub trait Rows: Send + Sync {
 
     fn chunk_of(&self, row: u64) -> usize {
         self.chunk_starts().partition_point(|&start| start <= row) - 1
+    }
+
+    /// About how large one column of a chunk is once decoded.
+    fn decoded_bytes(&self, chunk: usize, column: usize) -> u64 {
+        let rows = self.chunk_rows(chunk);
+        (self.facts(chunk, column).decoded_bytes_per_row * (rows.end - rows.start) as f64) as u64
     }
 
     fn column(&self, name: &str) -> Option<usize> {

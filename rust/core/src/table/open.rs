@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use arrow_array::cast::AsArray;
 use rayon::ThreadPool;
 use rayon::prelude::*;
 use serde::Deserialize;
@@ -11,11 +12,13 @@ use xxhash_rust::xxh3::Xxh3;
 
 use super::columns::{self, Origin, Request};
 use super::{Part, Rows, Table};
+use crate::catalog::ParquetFile;
 use crate::decode::Decoder;
+use crate::dtype::{DType, Scalar, Unit};
 use crate::saved::Saved;
 pub use crate::storage::REMOTE_READERS;
 use crate::storage::{self, Object, StorageOptions};
-use crate::{Error, Result, Watch, catalog, process};
+use crate::{Error, Result, Watch, catalog, iso_time, nested, process};
 
 /// Chunks decide groups, and saved loader states count in groups: these three must never change.
 /// The first is just above the largest page that the common writers make, so slicing costs little.
@@ -75,14 +78,29 @@ pub fn reading_pool(is_remote: bool, threads: Option<usize>) -> Result<Arc<Threa
 
 impl Table {
     pub fn open(objects: Vec<Object>, options: &Options, watch: &Watch) -> Result<Self> {
+        Self::of(Self::read_footers(objects, options, watch)?, options, watch)
+    }
+
+    pub(super) fn read_footers(
+        objects: Vec<Object>,
+        options: &Options,
+        watch: &Watch,
+    ) -> Result<Vec<ParquetFile>> {
         let pool =
             reading_pool(objects.iter().any(|object| object.backend.is_remote()), options.threads)?;
         let wanted: Option<HashSet<_>> =
             options.columns.as_ref().map(|all| all.iter().map(|request| &*request.name).collect());
         let files = pool.install(|| catalog::read(objects, wanted.as_ref(), watch))?;
-        if files.is_empty() {
-            return Err(Error::Argument("there are no files to open".into()));
+        match files.first() {
+            None => Err(Error::Argument("there are no files to open".into())),
+            Some(first) if files.iter().all(|file| file.object.size == 0) => {
+                Err(catalog::damaged(&first.object, "it holds 0 bytes"))
+            }
+            Some(_) => Ok(files),
         }
+    }
+
+    pub(super) fn of(files: Vec<ParquetFile>, options: &Options, watch: &Watch) -> Result<Self> {
         let requests = options.columns.clone().unwrap_or_else(|| {
             let request =
                 |name| Request { may_be_absent: options.may_be_absent, ..Request::named(name) };
@@ -117,11 +135,40 @@ impl Table {
             decoder: Decoder::default(),
             original: None,
         };
+        let pool = table.reading_pool(options.threads)?;
         table.parts = pool.install(|| table.find_parts(options, watch))?;
         table
             .chunk_starts
             .extend(table.parts.iter().flat_map(|part| table.chunk_ends(part)).collect::<Vec<_>>());
+        for (column, request) in requests.into_iter().enumerate() {
+            if request.is_time && table.columns[column].scalar == Scalar::Text {
+                let unit = pool.install(|| table.unit_of_text(column, options, watch))?;
+                let request =
+                    Request { read_as: Some(Scalar::Fixed(DType::Datetime(unit))), ..request };
+                let (times, origins) = columns::resolve(&request, &table.files)?;
+                (table.columns[column].scalar, table.origins[column]) = (times.scalar, origins);
+            }
+        }
         Ok(table)
+    }
+
+    /// Times in text are microseconds, which span all years, unless one of them is finer.
+    fn unit_of_text(&self, column: usize, options: &Options, watch: &Watch) -> Result<Unit> {
+        let has_nanos = |chunk| {
+            let mut found = false;
+            watch.advance(1);
+            self.read(self.chunk_rows(chunk), &[column], &mut |_, arrays| {
+                let texts = nested::innermost(&arrays[0]);
+                found |= texts.as_string::<i32>().iter().flatten().any(iso_time::has_nanos);
+                watch.check()
+            })?;
+            Ok(found)
+        };
+        watch.begin(self.num_chunks() as u64);
+        let chunks = (0..self.num_chunks()).into_par_iter();
+        let is_fine = Saved::new(options.cache_dir.as_deref(), "unit", self, &self.columns[column])
+            .or_compute(|| chunks.map(has_nanos).try_reduce(|| false, |a, b| Ok(a | b)))?;
+        Ok(if is_fine { Unit::Nano } else { Unit::Micro })
     }
 
     pub fn reading_pool(&self, threads: Option<usize>) -> Result<Arc<ThreadPool>> {

@@ -78,17 +78,13 @@ impl Spec {
 
     /// The columns of `fields`, after those that order the rows.
     pub fn requests<'a>(&self, fields: impl Iterator<Item = &'a FieldSpec>) -> Vec<Request> {
-        let strict = self.series.iter().chain(&self.time).map(|name| (name, false));
         let of_fields = fields
             .flat_map(|field| field.columns.iter().map(|name| (name, field.nulls.is_lenient())));
-        let mut requests = IndexMap::new();
-        for (name, may_be_absent) in strict.chain(of_fields) {
-            let fresh = || Request {
-                may_be_absent,
-                is_time: self.time.as_ref() == Some(name),
-                ..Request::named(name)
-            };
-            requests.entry(name).or_insert_with(fresh).may_be_absent &= may_be_absent;
+        let mut requests: IndexMap<_, _> =
+            self.ordering().requests().map(|request| (request.name.clone(), request)).collect();
+        for (name, may_be_absent) in of_fields {
+            let fresh = || Request { may_be_absent, ..Request::named(name) };
+            requests.entry(name.clone()).or_insert_with(fresh).may_be_absent &= may_be_absent;
         }
         requests.into_values().collect()
     }

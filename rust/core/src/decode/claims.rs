@@ -1,0 +1,90 @@
+//! Sizes that a page claims. The `parquet` crate makes room before it looks at the values, and a
+//! failed allocation would end the process, so absurd ones are refused here first.
+
+use parquet::basic::Encoding;
+use parquet::column::page::Page;
+use parquet::errors::{ParquetError, Result};
+use parquet::schema::types::ColumnDescriptor;
+
+/// A page may unpack to this much whatever the footer says, since old writers miscount.
+const HARMLESS_PAGE_BYTES: u64 = 16 << 20;
+/// Enough of a page header for `check_header`.
+pub const HEADER_START: usize = 16;
+
+fn varint(bytes: &mut &[u8]) -> Option<u64> {
+    let len = bytes.iter().position(|byte| byte & 0x80 == 0)? + 1;
+    Some(bytes.split_off(..len)?.iter().rfold(0, |high, byte| high << 7 | u64::from(byte & 0x7F)))
+}
+
+/// A header opens with two Thrift integers, the page's kind and its unpacked size.
+pub fn check_header(header: &[u8], chunk_bytes: u64) -> Result<()> {
+    const NEXT_FIELD_IS_I32: u8 = 0x15;
+    let mut header = &header[..header.len().min(HEADER_START)];
+    let mut field = || {
+        (*header.split_off_first()? == NEXT_FIELD_IS_I32).then_some(())?;
+        varint(&mut header).map(|zigzag| zigzag >> 1)
+    };
+    match field().and_then(|_kind| field()) {
+        Some(size) if size > chunk_bytes.max(HARMLESS_PAGE_BYTES) => {
+            Err(ParquetError::General(format!("a page claims to unpack to {size} bytes")))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// How many integers a DELTA_BINARY_PACKED run claims. `bytes` moves on to its end, if it has one.
+fn delta_count(bytes: &mut &[u8]) -> Option<u64> {
+    let (block, parts, count) = (varint(bytes)?, varint(bytes)?, varint(bytes)?);
+    let mut skip_blocks = || {
+        let (mut left, each) = (count.saturating_sub(1), block.checked_div(parts)?);
+        varint(bytes)?;
+        while left > 0 {
+            varint(bytes)?;
+            for &bits in bytes.split_off(..parts as usize)? {
+                let len = if left > 0 { each.checked_mul(bits.into())? / 8 } else { 0 };
+                bytes.split_off(..len as usize)?;
+                left = left.saturating_sub(each);
+            }
+        }
+        Some(())
+    };
+    if skip_blocks().is_none() {
+        *bytes = &[];
+    }
+    Some(count)
+}
+
+/// The bytes of a data page that follow its levels.
+fn values<'a>(page: &'a Page, column: &ColumnDescriptor) -> Option<&'a [u8]> {
+    let mut bytes = &page.buffer()[..];
+    if let Page::DataPageV2 { def_levels_byte_len, rep_levels_byte_len, .. } = page {
+        return bytes.get(*def_levels_byte_len as usize + *rep_levels_byte_len as usize..);
+    }
+    let Page::DataPage { def_level_encoding, rep_level_encoding, .. } = page else { return None };
+    let levels = [
+        (column.max_rep_level(), rep_level_encoding),
+        (column.max_def_level(), def_level_encoding),
+    ];
+    for (_, &encoding) in levels.into_iter().filter(|&(most, _)| most > 0) {
+        let (len, rest) = bytes.split_first_chunk().filter(|_| encoding == Encoding::RLE)?;
+        bytes = rest.get(u32::from_le_bytes(*len) as usize..)?;
+    }
+    Some(bytes)
+}
+
+/// `levels` is the footer's count for the whole chunk.
+pub fn check_page(page: &Page, column: &ColumnDescriptor, levels: u64) -> Result<()> {
+    let count = u64::from(page.num_values());
+    let runs = match page.encoding() {
+        Encoding::DELTA_LENGTH_BYTE_ARRAY => 1,
+        Encoding::DELTA_BYTE_ARRAY => 2,
+        _ => 0,
+    };
+    let most = if page.is_dictionary_page() { 8 * page.buffer().len() as u64 + 1 } else { levels };
+    let mut lengths = values(page, column).unwrap_or_default();
+    let mut claims = (0..runs).filter_map(|_| delta_count(&mut lengths));
+    match (count > most).then_some(count).or_else(|| claims.find(|&claim| claim > count)) {
+        Some(claim) => Err(ParquetError::General(format!("a page claims {claim} values"))),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,271 @@
+"""Time-major and unsorted data is sorted once, into the cache, and read like any other."""
+
+import pickle
+import signal
+import subprocess
+import sys
+import time
+from decimal import Decimal
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+import rowpane
+from rowpane import DataError, Field
+from tables import assert_same_batch, everything, panel, run_python, write
+
+TABLE = pa.table(panel([9, 14, 7]))
+OPTIONS = {"series": "s", "time": "t", "inputs": "x", "context": 3, "targets": "x", "horizon": 2}
+OPEN = f"""
+import sys, rowpane
+windows = rowpane.Windows(sys.argv[1], cache_dir=sys.argv[2], memory="64MiB", **{OPTIONS})
+print(windows.fingerprint, windows[-1]["targets"])
+"""
+
+
+def shuffled(table):
+    return table.take(np.random.default_rng(0).permutation(len(table)))
+
+
+def one_file_a_day(folder):
+    for day in range(14):
+        write(folder / f"day-{day}.parquet", TABLE.filter(pa.array(TABLE["t"].to_numpy() == day)))
+
+
+def days_as_path_keys(folder):
+    for day in range(14):
+        rows = TABLE.filter(pa.array(TABLE["t"].to_numpy() == day))
+        write(folder / f"t={day}" / "a.parquet", rows.drop_columns("t"))
+
+
+LAYOUTS = {
+    "one file a day": one_file_a_day,
+    "days as path keys": days_as_path_keys,
+    "newest first": lambda folder: write(folder / "a.parquet", TABLE[::-1], row_group_size=4),
+    "shuffled": lambda folder: write(folder / "a.parquet", shuffled(TABLE)),
+    "files out of order": lambda folder: [
+        write(folder / name, rows) for name, rows in [("b.pq", TABLE[:12]), ("a.pq", TABLE[12:])]
+    ],
+}
+
+
+def copies(cache):
+    return sorted(path.name.split(".", 1)[1] for path in (cache / "_sorted").iterdir())
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_any_order_gives_the_windows_of_a_clean_copy(tmp_path, layout):
+    LAYOUTS[layout](tmp_path / "data")
+    clean = rowpane.Windows(write(tmp_path / "clean.parquet", TABLE), **OPTIONS)
+    windows = rowpane.Windows(tmp_path / "data", **OPTIONS)
+    assert windows.summary()["is_sorted_copy"]
+    assert_same_batch(everything(windows), everything(clean))
+    assert_same_batch(windows.origin([0, 6, 17]), clean.origin([0, 6, 17]))
+    # Row order taken for time order would put late times into training.
+    train, test = windows.split(0.6, 0.4)
+    assert (everything(train)["targets"] % 1000).max() < (everything(test)["targets"] % 1000).min()
+
+
+def test_every_type_survives_the_sort(tmp_path):
+    n = np.arange(6)
+    columns = {
+        **{kind: (n * 40).astype(kind) for kind in ("u1", "f2", "f4", "M8[D]", "M8[ns]", "m8[s]")},
+        "huge": np.uint64(2**64 - 1) - n.astype("u8"),
+        "flag": n % 2 == 0,
+        "price": [Decimal(int(i)) / 4 for i in n],
+        "odd": [np.nan, None, np.inf, -0.0, 5e-324, 1.0],
+        "Odd": ["é\0", None, "", "b", "a", "a"],
+        "key": pa.array([[i, None] if i else None for i in n], pa.list_(pa.int16())),
+        "row": [[[1.0 * i], [2.0]] for i in n],
+        "none": pa.nulls(6),
+    }
+    fields = {name: Field(name) for name in [*columns, "in.a"]}
+    fields["blob"] = Field("blob", dtype=object)
+    table = pa.table(
+        columns | {"t": n / 3 - 1, "in": [{"a": i} for i in n], "blob": [bytes([i, 0]) for i in n]}
+    )
+    found, expected = (
+        everything(rowpane.Windows(write(path, rows), time="t", fields=fields, nulls="mask"))
+        for path, rows in [(tmp_path / "a.pq", table[::-1]), (tmp_path / "b.pq", table)]
+    )
+    assert_same_batch(found, expected)
+
+
+def test_series_come_by_key_and_equal_times_keep_storage_order(tmp_path):
+    rng, n = np.random.default_rng(1), 50_000
+    a, b, t = (
+        rng.choice(["b", "B", "é", "ab", "a"], n),
+        rng.integers(-2, 2, n),
+        rng.integers(0, 3, n),
+    )
+    table = pa.table({"a": a, "b": b, "t": t, "x": np.arange(n)})
+    write(tmp_path / "1.parquet", table[:30_000], row_group_size=7000)
+    write(tmp_path / "2.parquet", table[30_000:])
+    for time_column, order in [("t", np.lexsort((t, b, a))), (None, np.lexsort((b, a)))]:
+        windows = rowpane.Windows(
+            tmp_path, series=["a", "b"], time=time_column, fields={"x": Field("x")}
+        )
+        np.testing.assert_array_equal(everything(windows)["x"], order)
+
+
+def test_exploded_lists_and_files_as_series_are_sorted_too(tmp_path):
+    write(tmp_path / "a.parquet", {"t": [2, 1], "x": [[3, 4], [1, 2]]})
+    write(tmp_path / "b.parquet", {"t": [0], "x": [[5, 6]]})
+    options = {"series": "__file__", "time": "t", "explode": "x", "targets": "x", "horizon": 2}
+    batch = everything(rowpane.Windows(tmp_path, **options))
+    assert batch["targets"].tolist() == [[1, 2], [2, 3], [3, 4], [5, 6]]
+
+
+def test_it_says_why_sorts_once_and_copies_only_what_is_needed(tmp_path, capfd):
+    data, cache = tmp_path / "data", tmp_path / "cache"
+    write(data / "a.parquet", TABLE[::-1].append_column("unread", [range(30)]))
+    windows = rowpane.Windows(data, cache_dir=cache, **OPTIONS)
+    said = capfd.readouterr()
+    assert f"time goes backwards at row 1 of {data}/a.parquet; sorting 30 rows" in said.err
+    assert not said.out
+    pickle.loads(pickle.dumps(windows))
+    rowpane.Windows(data, cache_dir=cache, **OPTIONS | {"context": 2, "stride": 2})
+    assert not capfd.readouterr().err
+    assert copies(cache) == ["lock", "parquet"]
+    assert "unread" not in rowpane.Rows(cache / "_sorted")[0]
+    assert [path.name for path in data.rglob("*")] == ["a.parquet"]
+
+
+def test_a_cache_among_the_data_is_not_taken_for_data(tmp_path):
+    one_file_a_day(tmp_path)
+    for _ in range(2):
+        assert len(rowpane.Windows(tmp_path, cache_dir=tmp_path / "cache", **OPTIONS)) == 18
+
+
+@pytest.mark.parametrize("change", ["flip", "truncate", "delete", "new data"])
+def test_a_damaged_or_stale_copy_is_made_again(tmp_path, change):
+    data, cache = write(tmp_path / "a.parquet", shuffled(TABLE)), tmp_path / "cache"
+    expected = everything(rowpane.Windows(data, cache_dir=cache, **OPTIONS))
+    (copy,) = cache.rglob("*.parquet")
+    stored = copy.read_bytes()
+    if change == "new data":
+        write(data, shuffled(TABLE.set_column(2, "x", [TABLE["x"].to_numpy() * 2])))
+        expected |= {name: expected[name] * 2 for name in ("inputs", "targets")}
+    elif change == "delete":
+        copy.unlink()
+    else:
+        copy.write_bytes(stored[:99] + (b"" if change == "truncate" else b"?" + stored[100:]))
+    assert_same_batch(everything(rowpane.Windows(data, cache_dir=cache, **OPTIONS)), expected)
+
+
+def test_an_unwritable_cache_sorts_among_the_temporary_files(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    data = write(tmp_path / "a.parquet", shuffled(TABLE))
+    windows = rowpane.Windows(data, cache_dir=data / "under a file", **OPTIONS)
+    assert windows[0]["inputs"].tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("column", "values", "words"),
+    [("t", [2, 1, 0, None], "is null"), ("x", [1, 2, 3, None], "null")],
+)
+def test_errors_name_the_row_in_the_user_s_own_file(tmp_path, column, values, words):
+    table = pa.table({"t": [3, 2, 1, 0], "x": [1, 2, 3, 4]} | {column: values})
+    write(tmp_path / "a.parquet", table[:2])
+    write(tmp_path / "b.parquet", table[2:])
+    with pytest.raises(DataError, match=rf"'{column}' at row 1 of .*b\.parquet .*{words}"):
+        everything(rowpane.Windows(tmp_path, time="t", fields={"x": Field("x")}))
+
+
+@pytest.mark.parametrize(
+    ("texts", "times"),
+    [
+        (["2024-02-01", "2024-01-31"], np.array(["2024-01-31", "2024-02-01"], "M8[us]")),
+        (["9999-12-31 23:59", "00010101T00"], np.array(["0001", "9999-12-31T23:59"], "M8[us]")),
+        (
+            ["2024-01-01T09:00:00Z", "2024-01-01T10:00:00.5+02:00"],
+            np.array(["2024-01-01T08:00:00.5", "2024-01-01T09"], "M8[us]"),
+        ),
+        (
+            ["2024-01-02", "2024-01-01T00:00:00.000000001"],
+            np.array(["2024-01-01T00:00:00.000000001", "2024-01-02"], "M8[ns]"),
+        ),
+    ],
+)
+def test_iso_text_is_a_time(tmp_path, texts, times):
+    for number, text in enumerate(texts):
+        write(tmp_path / f"{number}.parquet", {"t": [text], "x": [number]})
+    windows = rowpane.Windows(tmp_path, time="t", fields={"x": Field("x")})
+    np.testing.assert_array_equal(windows.origin([0, 1])["t"], times, strict=True)
+    assert everything(windows)["x"].tolist() == [1, 0]
+
+
+@pytest.mark.parametrize("text", ["01/02/2024", "1.2.24", "Jan 2, 2024", "2024-13-01", "240102"])
+def test_other_date_text_is_refused_with_the_reason(tmp_path, text):
+    write(tmp_path / "a.parquet", {"t": ["2024-01-01", text], "x": [1, 2]})
+    with pytest.raises(DataError, match=rf'row 1 of .*a\.parquet holds "{text}".*8601.*ambiguous'):
+        rowpane.Windows(tmp_path, time="t", fields={"x": Field("x")})
+
+
+def test_the_engine_is_imported_only_to_sort_and_needs_no_other_package(tmp_path):
+    script = f"""
+        import sys
+        sys.modules.update(pyarrow=None, pandas=None, polars=None)
+        import rowpane
+        rowpane.Windows(sys.argv[1], **{OPTIONS})
+        assert "duckdb" not in sys.modules
+        print(rowpane.Windows(sys.argv[2], **{OPTIONS})[0]["inputs"])
+    """
+    paths = write(tmp_path / "a.pq", TABLE), write(tmp_path / "b.pq", shuffled(TABLE))
+    assert run_python(script, *paths).stdout == "[0. 1. 2.]\n"
+
+
+def time_major(path, days):
+    s, t = np.tile(np.arange(1000), days), np.repeat(np.arange(days), 1000)
+    return write(path, {"s": s, "t": t, "x": (t % 100).astype(np.float32)})
+
+
+def start(data, cache):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    # A shell that runs the tests in the background has told them to ignore Ctrl-C.
+    hear = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
+    return subprocess.Popen([sys.executable, "-c", hear + OPEN, data, cache], **pipes)
+
+
+def test_ranks_that_start_together_sort_once(tmp_path):
+    data = time_major(tmp_path / "a.parquet", 300)
+    ranks = [start(data, tmp_path / "cache") for _ in range(4)]
+    printed, said = zip(*(rank.communicate() for rank in ranks), strict=True)
+    assert [rank.returncode for rank in ranks] == [0] * 4, said
+    assert len(set(printed)) == 1 and "[98. 99.]" in printed[0]
+    assert "".join(said).count("sorting 300,000 rows") == 1
+    assert copies(tmp_path / "cache") == ["lock", "parquet"]
+
+
+def wait_for(process, folder, pattern):
+    while not any(folder.glob(pattern)):
+        assert process.poll() is None, process.communicate()
+        time.sleep(0.002)
+
+
+def test_a_damaged_page_that_only_the_sort_reads_is_named(tmp_path):
+    plain = {"compression": "none", "use_dictionary": False, "write_statistics": False}
+    path = write(tmp_path / "a.parquet", TABLE[::-1], write_page_checksum=True, **plain)
+    path.write_bytes(path.read_bytes().replace(np.float32(2003).tobytes(), b"oops"))
+    with pytest.raises(DataError, match=r"^\S*a\.parquet is damaged.*checksum"):
+        rowpane.Windows(path, cache_dir=tmp_path / "cache", **OPTIONS)
+    assert copies(tmp_path / "cache") == ["lock"]
+
+
+def test_a_sort_that_is_stopped_leaves_nothing_in_the_way(tmp_path):
+    data, cache = time_major(tmp_path / "a.parquet", 3500), tmp_path / "cache"
+    # First while the engine spills, and then while the copy is written.
+    for stage in ("*/duckdb*", "*/.partial-*"):
+        interrupted = start(data, cache)
+        wait_for(interrupted, cache / "_sorted", stage)
+        interrupted.send_signal(signal.SIGINT)
+        assert interrupted.communicate()[1].rstrip().endswith("KeyboardInterrupt")
+        assert copies(cache) == ["lock"]
+    killed = start(data, cache)
+    wait_for(killed, cache / "_sorted", "*/.partial-*")
+    killed.kill()
+    killed.communicate()
+    assert "parquet" not in copies(cache)
+    assert "[98. 99.]" in run_python(OPEN, data, cache).stdout
+    assert copies(cache) == ["lock", "parquet"]
