@@ -24,8 +24,8 @@ Json: TypeAlias = Any
 MOST_ROWS = 2**40
 MOST_THREADS = 1024
 
-_NANOS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9, "m": 60 * 10**9, "h": 3600 * 10**9}
-_NANOS |= {"min": _NANOS["m"], "d": 24 * _NANOS["h"], "w": 7 * 24 * _NANOS["h"]}
+NANOS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9, "m": 60 * 10**9, "h": 3600 * 10**9}
+NANOS |= {"min": NANOS["m"], "d": 24 * NANOS["h"], "w": 7 * 24 * NANOS["h"]}
 _DURATION_PART = r"\s*(\d+(?:\.\d+)?)\s*(ns|us|ms|s|min|m|[hH]|[dD]|[wW])\s*"
 
 
@@ -129,7 +129,7 @@ def gap(given: Any) -> Json:
         if not re.fullmatch(f"(?:{_DURATION_PART})+", given):
             raise ValueError(f"max_gap={given!r} is not a duration such as '90s', '1h30m' or '2d'")
         parts = re.findall(_DURATION_PART, given)
-        found = {"nanos": sum(round(float(count) * _NANOS[unit.lower()]) for count, unit in parts)}
+        found = {"nanos": sum(round(float(count) * NANOS[unit.lower()]) for count, unit in parts)}
     else:
         found = value(given)
     size = found.get("nanos") if isinstance(found, dict) else found

@@ -1,0 +1,48 @@
+"""The `rowpane` command. docs/command-line.md describes it."""
+
+import json
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+
+from rowpane._errors import RowpaneError
+from rowpane._terminal import say
+from rowpane.cli import _bench, _check, _inspect
+from rowpane.cli._parser import parser
+
+__all__ = ["main"]
+
+_COMMANDS = {
+    "inspect": (_inspect.run, _inspect.show),
+    "check": (_check.run, _check.show),
+    "bench": (_bench.run, _bench.show),
+}
+_FOUND_DUPLICATES, _BAD_ARGUMENTS, _BAD_DATA, _INTERRUPTED, _PIPE_CLOSED = 1, 2, 3, 130, 141
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Runs one command, and gives its exit code."""
+    options = parser().parse_args(arguments)
+    run, show = _COMMANDS[options.command]
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
+            report = run(options)
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except (RowpaneError, OSError, ValueError, TypeError, MemoryError) as error:
+        say(f"error: {error}")
+        if options.json:
+            print(json.dumps({"error": str(error), "kind": type(error).__name__}))
+        return _BAD_DATA if isinstance(error, RowpaneError) else _BAD_ARGUMENTS
+    text = json.dumps(report, indent=2) if options.json else "\n".join(show(report))
+    try:
+        # Escapes keep names readable, and the call valid, in any terminal's encoding.
+        encoding = sys.stdout.encoding or "utf-8"
+        print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+    except BrokenPipeError:
+        # Python flushes once more when it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _PIPE_CLOSED
+    return _FOUND_DUPLICATES if report.get("duplicates") else 0

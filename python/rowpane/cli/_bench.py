@@ -1,0 +1,132 @@
+"""`rowpane bench`: speed, memory and mixing on the user's own data."""
+
+import contextlib
+import re
+import sys
+import time
+import warnings
+from argparse import Namespace
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from rowpane._arguments import Json
+from rowpane._errors import DataError, RowpaneWarning
+from rowpane._loader import Loader
+from rowpane._protocol import Indices
+from rowpane._units import format_bytes
+from rowpane._windows import Windows
+from rowpane.cli import _inspect
+from rowpane.cli._text import aligned
+
+_MIXING_BATCHES = 64
+
+
+def _peak_bytes() -> int | None:
+    with contextlib.suppress(OSError, IndexError):
+        return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) << 10
+    if sys.platform != "darwin":
+        return None
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+def run(options: Namespace) -> Json:
+    with warnings.catch_warnings():
+        # Opening the windows warns of the same things again.
+        warnings.simplefilter("ignore", RowpaneWarning)
+        arguments = _inspect.run(options)["arguments"]
+    if arguments is None:
+        raise DataError(f"{options.path[0]} has no rows of numbers or text to cut windows from")
+    arguments |= {"stride": options.stride, "memory": options.memory, "threads": options.threads}
+    # Linux can forget the peak so far, which is that of guessing the columns.
+    with contextlib.suppress(OSError):
+        Path("/proc/self/clear_refs").write_text("5")
+    idle, start = _peak_bytes(), time.perf_counter()
+    windows = Windows(
+        options.path,
+        cache_dir=options.cache_dir,
+        storage_options=dict(options.storage_option),
+        **arguments,
+    )
+    opened = time.perf_counter()
+    loader = Loader(windows, options.batch_size, shuffle=True, mix=options.mix)
+    count, every, first = 0, 1, 0.0
+    kept: list[Indices] = []
+    for number, batch in enumerate(loader):
+        count += len(batch["sample_index"])
+        seconds = time.perf_counter() - opened
+        first = first or seconds
+        # Thinning keeps a sample that is spread over the whole run.
+        if number % every == 0:
+            kept.append(batch["sample_index"].copy())
+            if len(kept) == 2 * _MIXING_BATCHES:
+                kept, every = kept[::2], 2 * every
+        if seconds >= options.seconds:
+            break
+    peak = _peak_bytes()
+    return {
+        "arguments": arguments | {"threads": windows.threads},
+        "batch_size": options.batch_size,
+        "windows": len(windows),
+        "windows_read": count,
+        "seconds": seconds,
+        "windows_per_second": count / seconds,
+        "opening_seconds": opened - start,
+        "first_batch_seconds": first,
+        "memory_bytes": windows.memory,
+        "idle_bytes": idle,
+        "peak_bytes": peak,
+        "mixing": {"mix": loader.mix, "groups": len(windows.group_sizes)} | _mixing(windows, kept),
+    }
+
+
+def _mixing(windows: Windows, batches: Sequence[Indices]) -> Json:
+    """How many groups and series a batch draws on, beside a uniform shuffle of all windows."""
+    rng, ends = np.random.default_rng(0), np.cumsum(windows.group_sizes)
+    uniform = [rng.choice(len(windows), len(batch), replace=False) for batch in batches]
+
+    def groups(indices: Indices) -> int:
+        return len(np.unique(np.searchsorted(ends, indices, side="right")))
+
+    def series(indices: Indices) -> int:
+        # Without offsets, no times are read.
+        keys = windows._view.origin(indices, [])[: len(windows._keys)]
+        return len(set(zip(*keys, strict=True))) or 1
+
+    def mean(measure: Callable[[Indices], int], of: Sequence[Indices]) -> float:
+        return sum(map(measure, of)) / len(of)
+
+    return {
+        f"{name}_per_batch{suffix}": mean(measure, of)
+        for name, measure in [("groups", groups), ("series", series)]
+        for suffix, of in [("", batches), ("_if_uniform", uniform)]
+    }
+
+
+def show(report: Json) -> list[str]:
+    mixing, peak, idle = report["mixing"], report["peak_bytes"], report["idle_bytes"]
+    memory = peak and f"{format_bytes(peak)}, of which {format_bytes(idle)} before opening"
+    settings = report["arguments"] | {"batch_size": report["batch_size"]}
+    opening = "{opening_seconds:.2f} s, and {first_batch_seconds:.2f} s more to the first batch"
+    speed = (
+        "{windows_per_second:,.0f} windows/s: {windows_read:,} of {windows:,} in {seconds:.2f} s"
+    )
+
+    def in_a_batch(name: str) -> str:
+        found, uniform = mixing[f"{name}_per_batch"], mixing[f"{name}_per_batch_if_uniform"]
+        return f"{found:.1f} {name} in a batch; a uniform shuffle gives {uniform:.1f}"
+
+    return aligned(
+        [
+            ("settings", ", ".join(f"{name}={value!r}" for name, value in settings.items())),
+            ("opening", opening.format(**report)),
+            ("speed", speed.format(**report)),
+            ("peak memory", memory or "not measured on this system"),
+            ("mixing", f"{mixing['mix']:,} of {mixing['groups']:,} groups at a time"),
+            ("", in_a_batch("groups")),
+            ("", in_a_batch("series")),
+        ]
+    )

@@ -1,0 +1,202 @@
+"""`rowpane inspect`: what the data holds, and a call that cuts windows from it."""
+
+import json
+import re
+import textwrap
+from argparse import Namespace
+
+import numpy as np
+
+from rowpane import _arguments, _core
+from rowpane._arguments import Json
+from rowpane._terminal import ProgressBar
+from rowpane._units import format_bytes
+from rowpane.cli._guess import Guesser
+from rowpane.cli._text import aligned, counted
+
+_CONTEXT, _HORIZON = 96, 32
+_BAR_WIDTH = 30
+_UNITS = ("d", "h", "m", "s", "ms", "us", "ns")
+
+
+def run(options: Namespace) -> Json:
+    storage_options = dict(options.storage_option)
+    location = json.dumps(_arguments.location(options.path, storage_options))
+    with ProgressBar("reading footers") as bar:
+        layout = json.loads(_core.describe(location, bar))
+    guesser = Guesser(options.path, storage_options, layout)
+    series = [name for name in options.series or [] if name]
+    time = guesser.time(series) if options.time is None else options.time or None
+    series = guesser.series(time) if options.series is None else series
+    keys = [*series, *([time] if time else [])]
+    if len(set(keys)) < len(keys):
+        raise ValueError(f"--series and --time must name different columns, not {keys}")
+    given = options.inputs
+    inputs, explode = (given, guesser.ragged(given)) if given else guesser.inputs(keys)
+    targets = options.targets or inputs[:1]
+    values = [name for name in dict.fromkeys([*inputs, *targets]) if name not in keys]
+    with ProgressBar("scanning") as bar:
+        survey = json.loads(_core.survey(location, series, time, values, explode, bar))
+
+    columns = {column["name"]: column for column in layout["columns"]}
+    steps = _steps(survey["steps"], columns[time]["dtype"] if time in columns else "")
+    median = survey["lengths"][1]
+    horizon = min(_HORIZON, max(1, median // 8)) if options.horizon is None else options.horizon
+    context = min(_CONTEXT, max(1, 3 * median // 8)) if options.context is None else options.context
+    has_targets = bool(targets) and (median > 1 or bool(options.targets or options.horizon))
+    has_nulls = any(columns[name]["null_rows"] for name in values if name in columns)
+    arguments = {
+        "series": series[0] if len(series) == 1 else series or None,
+        "time": time,
+        "explode": explode[0] if len(explode) == 1 else explode or None,
+        "inputs": inputs,
+        "context": _arguments.integer("context", context, 1),
+        "targets": targets if has_targets else None,
+        "horizon": _arguments.integer("horizon", horizon, 1) if has_targets else None,
+        "nulls": "mask" if has_nulls else None,
+    }
+    arguments = {name: value for name, value in arguments.items() if value is not None}
+    has_call = bool(inputs and survey["series"])
+    return layout | {
+        "series": {
+            "columns": series,
+            "is_guessed": options.series is None,
+            "count": survey["series"],
+            **dict(zip(("shortest", "median", "longest"), survey["lengths"], strict=True)),
+            "histogram": [
+                {"from": 2**power, "to": 2 ** (power + 1) - 1, "series": count}
+                for power, count in enumerate(survey["series_by_length"])
+                if 2 ** (power + 1) > survey["lengths"][0]
+            ],
+        },
+        "time": {"column": time, "is_guessed": options.time is None} | steps,
+        "order": {
+            "is_sorted": survey["disorder"] is None,
+            "disorder": survey["disorder"],
+            "repeated_times": survey["repeated_times"] if survey["steps"] else None,
+        },
+        "memory": {"all_rows": survey["decoded_bytes"], "one_group": survey["largest_group_bytes"]},
+        "arguments": arguments if has_call else None,
+        "call": _call(options, arguments, steps) if has_call else None,
+    }
+
+
+def _steps(steps: Json, dtype: str) -> Json:
+    """The shortest step, the gaps if time is otherwise regular, and a `max_gap` that cuts them."""
+    if not steps or not steps["count"] or steps["shortest"] is None:
+        return {"step": None, "gaps": None, "max_gap": None}
+    unit = "us" if dtype == "text" else "".join(re.findall(r"\[(\w+)]", dtype))
+
+    def in_words(ticks: float) -> float | str:
+        if not unit:
+            return int(ticks) if ticks.is_integer() else float(f"{ticks:.6g}")
+        one = np.array(1, f"m8[{unit}]").astype("m8[ns]").astype(np.int64)
+        nanos = round(ticks * int(one))
+        name = next(name for name in _UNITS if nanos % _arguments.NANOS[name] == 0)
+        return f"{nanos // _arguments.NANOS[name]}{name}"
+
+    longer = steps["count"] - steps["usual"]
+    gaps = longer if 2 * longer <= steps["count"] else None
+    limit = in_words(1.5 * steps["shortest"]) if gaps else None
+    return {"step": in_words(steps["shortest"]), "gaps": gaps, "max_gap": limit}
+
+
+def _call(options: Namespace, arguments: Json, steps: Json) -> str:
+    def literal(value: Json) -> str:
+        return json.dumps(value, ensure_ascii=False)
+
+    def line(name: str, value: Json) -> str:
+        items = textwrap.indent(
+            "".join(f"{literal(it)},\n" for it in np.ravel(value).tolist()), " " * 8
+        )
+        is_long = isinstance(value, list) and len(literal(value)) > 80
+        return f"{name}[\n{items}    ]," if is_long else f"{name}{literal(value)},"
+
+    lines = [line("", options.path[0] if len(options.path) == 1 else options.path)]
+    lines += [line(f"{name}=", value) for name, value in arguments.items()]
+    if steps["max_gap"]:
+        lines.append(f"# max_gap={literal(steps['max_gap'])},  # keeps windows from spanning gaps")
+    if options.storage_option:
+        # Their values may be secrets, and reports get shared.
+        names = ", ".join(f"{literal(key)}: ..." for key, _ in options.storage_option)
+        lines.append(f"# storage_options={{{names}}},")
+    return "\n    ".join(["windows = rowpane.Windows(", *lines]) + "\n)"
+
+
+def _column(column: Json) -> list[str]:
+    if column["problem"]:
+        return [column["name"], "?", "", "", column["problem"]]
+    kind = column["dtype"] + "".join(f"[{width or ''}]" for width in column["lists"])
+    absent = column["absent_from_files"]
+    notes = ["path key"] * column["is_path_key"]
+    notes += [f"absent from {counted(absent, 'file')}"] * bool(absent)
+    size = format_bytes(column["decoded_bytes"])
+    return [column["name"], kind, f"{column['null_rows']:,}", size, ", ".join(notes)]
+
+
+def _gaps(time: Json, order: Json) -> str:
+    if time["column"] is None:
+        return "unknown without a time column"
+    if order["repeated_times"] is None:
+        return "unknown until the rows are sorted"
+    if time["step"] is None:
+        words = "time never advances"
+    elif time["gaps"] is None:
+        words = f"time is irregular; the shortest step is {time['step']}"
+    else:
+        words = f"{time['gaps'] or 'none'}; the usual step is {time['step']}"
+    repeats = order["repeated_times"]
+    return words + f"; {counted(repeats, 'row repeats', 'rows repeat')} a time" * bool(repeats)
+
+
+def _histogram(bins: list[Json]) -> list[str]:
+    tallest = max((it["series"] for it in bins), default=1)
+    return aligned(
+        [
+            (
+                f"{it['from']:,} to {it['to']:,} rows",
+                "#" * -(-it["series"] * _BAR_WIDTH // tallest),
+                f"{it['series']:,}",
+            )
+            for it in bins
+        ]
+    )
+
+
+def show(report: Json) -> list[str]:
+    series, time, order, memory = (report[key] for key in ("series", "time", "order", "memory"))
+    sizes = " to ".join(f"{rows:,}" for rows in dict.fromkeys(report["row_group_rows"]))
+
+    def choice(names: str | None, is_guessed: bool, option: str) -> str:
+        return (names or "no column") + f" (a guess; set it with {option})" * is_guessed
+
+    facts = [
+        ("files", f"{report['files']:,}, {format_bytes(report['bytes'])} in all"),
+        ("rows", f"{report['rows']:,}, in {counted(report['row_groups'], 'row group')} of {sizes}"),
+        ("writers", "; ".join(report["writers"]) or "unknown"),
+        ("codecs", ", ".join(report["codecs"]) or "none"),
+        ("time", choice(time["column"], time["is_guessed"], "--time")),
+        ("series", choice(", ".join(series["columns"]), series["is_guessed"], "--series")),
+        (
+            "lengths",
+            "{count:,} series of {shortest:,} to {longest:,} rows, median {median:,}".format(
+                **series
+            ),
+        ),
+        *(("", bar) for bar in _histogram(series["histogram"])),
+        ("order", order["disorder"] or "sorted; the files are read in place"),
+        *[("", "so Windows will sort the columns that it needs into its cache_dir, once")]
+        * (not order["is_sorted"]),
+        ("gaps", _gaps(time, order)),
+        ("memory", f"{format_bytes(memory['all_rows'])} holds all rows of the columns in the call"),
+        ("", f"with less, groups of up to {format_bytes(memory['one_group'])} are mixed in waves"),
+    ]
+    header = ["column", "type", "nulls", "decoded", ""]
+    call = report["call"] and f"import rowpane\n\n{report['call']}"
+    return [
+        *aligned([header, *map(_column, report["columns"])]),
+        "",
+        *aligned(facts),
+        "",
+        call or "There are no rows of numbers or text to cut windows from; see rowpane.Rows.",
+    ]
