@@ -18,6 +18,8 @@ import pytest
 
 import rowpane
 from bucket_server import SECRET, Proxy, Reply, error
+from rowpane.compat.sequifier import StoredWindows
+from stored_folders import flat, write_folder
 
 WINDOWS = {"series": "series", "time": "t", "inputs": ["a", "b", "c"], "context": 8, "stride": 16}
 
@@ -66,6 +68,30 @@ def test_every_source_reads_as_from_disk(bucket, url, folder, expected):
     assert content([remote]) == content([local])
     index = rowpane.GroupIndex.from_parquet(url, id="id", by="row_group")
     assert (index.locate(60_001), index.paths[3]) == ((3, 1), f"{url}/part-1.parquet")
+
+
+@pytest.mark.parametrize("scheme", ["s3", "az", "http"])
+def test_stored_windows_read_as_from_disk(bucket, tmp_path, scheme):
+    def stored(location, **options):
+        view = {"context_length": 4, "target_offset": 1, "window_stride": 1}
+        columns = {"input_columns": ["a", "b"], "target_columns": ["a"]}
+        types = {"a": "Float64", "b": "Float64"}
+        source = StoredWindows(location, **view, **columns, column_data_types=types, **options)
+        return pickle.loads(pickle.dumps(source))
+
+    folder = write_folder(tmp_path / "split")
+    location, options = {
+        "s3": (bucket.upload(folder, "split"), bucket.options),
+        "az": (
+            f"az://{bucket.name}/split?sig={SECRET}",
+            {"account_name": "me", "endpoint": bucket.proxy.url, "sas_token": "sig=unused"},
+        ),
+        "http": (f"{bucket.proxy.url}/{bucket.name}/split/?sig={SECRET}", None),
+    }[scheme]
+    remote, local = stored(location, storage_options=options), stored(folder)
+    assert content(map(flat, loader(remote))) == content(map(flat, loader(local))) != []
+    assert remote.fingerprint == local.fingerprint
+    assert SECRET not in f"{remote!r} {remote.paths}"
 
 
 def test_a_small_budget_holds(url, folder):

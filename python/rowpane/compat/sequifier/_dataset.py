@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch.utils.data import IterableDataset, get_worker_info
 
+from rowpane import _core
 from rowpane._arguments import Json, PathLike
 from rowpane._loader import Loader
 from rowpane._protocol import Batch
@@ -70,7 +71,7 @@ def _check_objective(view: Any, folder: str) -> None:
         needed = "0" if objective == "bert" else "1 or more"
         raise ValueError(
             f"the objective '{objective}' needs a target_offset of {needed}, but the view of "
-            f"{folder} has {offset}"
+            f"{_core.redact(folder)} has {offset}"
         )
 
 

@@ -61,10 +61,11 @@ class Metadata:
     def _join(self, path: str) -> str:
         if "://" not in self._folder:
             return os.path.join(self._folder, path)
-        if not self._folder.lower().startswith(("http://", "https://")):
-            return f"{self._folder.rstrip('/')}/{path}"
-        folder, mark, query = self._folder.partition("?")
-        return f"{folder.rstrip('/')}/{quote(path)}{mark}{query}"
+        is_web = self._folder.lower().startswith(("http://", "https://"))
+        # A signature stays last. In a bucket's URL, a `?` that is not redacted is part of a key.
+        is_signed = is_web or "?" not in _core.redact(self._folder)
+        folder, mark, query = self._folder.partition("?") if is_signed else (self._folder, "", "")
+        return f"{folder.rstrip('/')}/{quote(path) if is_web else path}{mark}{query}"
 
     def _homes(self) -> list[Path]:
         """Where local files may really lie. A download cache links them all into another folder."""
