@@ -339,3 +339,8 @@ for location in sys.argv[1:]:
 """
     command = [sys.executable, "-c", script, str(tmp_path), tmp_path.as_uri(), bucket.url]
     assert subprocess.check_output(command, text=True).split() == ["False", "False", "True"]
+
+
+def test_storage_options_must_be_a_dict(tmp_path):
+    with pytest.raises(TypeError, match=r"must be a dict, not str$"):
+        paths(tmp_path, SECRET)

@@ -78,6 +78,8 @@ def location(path: Paths, storage_options: Mapping[str, Any] | None) -> Json:
         # Absolute, so that a worker in another directory opens the same files.
         return name if "://" in name else os.path.abspath(os.path.expanduser(name))
 
+    if not isinstance(storage_options, Mapping | None):
+        raise TypeError(f"storage_options must be a dict, not {type(storage_options).__name__}")
     is_many = isinstance(path, Iterable) and not isinstance(path, str | bytes | set | frozenset)
     options = {
         key: str(option).lower() if isinstance(option, bool) else str(option)
