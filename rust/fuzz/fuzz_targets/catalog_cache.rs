@@ -1,3 +1,5 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| _ = rowpane_fuzz::catalog_cache(bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    rowpane_fuzz::catalog_cache(bytes);
+});
