@@ -216,6 +216,15 @@ def test_the_engine_is_imported_only_to_sort_and_needs_no_other_package(tmp_path
     assert run_python(script, *paths).stdout == "[0. 1. 2.]\n"
 
 
+def test_wide_rows_are_sorted_in_less_memory_than_they_take(tmp_path):
+    t = np.arange(60_000)[::-1]
+    vectors = pa.FixedSizeListArray.from_arrays(np.repeat(t.astype(np.float32), 1024), 1024)
+    path = write(tmp_path / "it's.parquet", {"t": t, "v": vectors})
+    options = {"memory": "64MiB", "cache_dir": tmp_path / "it's"}
+    windows = rowpane.Windows(path, time="t", fields={"v": Field("v")}, **options)
+    assert windows.take([0, 31_000, 59_999])["v"][:, -1].tolist() == [0, 31_000, 59_999]
+
+
 def time_major(path, days):
     s, t = np.tile(np.arange(1000), days), np.repeat(np.arange(days), 1000)
     return write(path, {"s": s, "t": t, "x": (t % 100).astype(np.float32)})

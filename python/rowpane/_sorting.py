@@ -1,5 +1,6 @@
 """Sorting time-major and shuffled data, once, with DuckDB's out-of-core sort."""
 
+import contextlib
 import glob
 import os
 import platform
@@ -15,6 +16,9 @@ from rowpane._terminal import ProgressBar, say
 
 # DuckDB's sort needs about this much a thread to spill in blocks of a useful size.
 _BYTES_PER_THREAD = 192 << 20
+# A thread also merges 122,880 rows at a time, and holds them up to four times over.
+_MERGE_ROWS = 4 * 122_880
+_GROUP_BYTES = 8 << 20
 _POLL_SECONDS = 0.05
 
 
@@ -47,51 +51,53 @@ def run(job: _core.SortJob, memory: int, threads: int) -> None:
             for stale in job.path.parent.glob(f"{glob.escape(prefix)}*") if job.is_locked() else ():
                 shutil.rmtree(stale, ignore_errors=True)
             with tempfile.TemporaryDirectory(prefix=prefix, dir=job.path.parent) as spill:
-                _sort(job, spill, max(memory, _BYTES_PER_THREAD), threads)
+                result = Path(spill, "result")
+                _sort(job, result, max(memory, _BYTES_PER_THREAD), threads)
+                with ProgressBar("writing the sorted copy") as bar:
+                    job.write(result, bar)
     finally:
         job.unlock()
 
 
-def _sort(job: _core.SortJob, spill: str, memory: int, threads: int) -> None:
+def _sort(job: _core.SortJob, result: Path, memory: int, threads: int) -> None:
+    """DuckDB writes a file, since its Arrow streams come a million rows at a time, however wide."""
     import duckdb
 
+    merge_bytes = _MERGE_ROWS * job.row_bytes
     settings: dict[str, str | bool | int | float | list[str]] = {
         "memory_limit": f"{memory}B",
-        "threads": max(1, min(threads, memory // _BYTES_PER_THREAD)),
-        "temp_directory": spill,
+        "threads": max(1, min(threads, int(memory / max(_BYTES_PER_THREAD, merge_bytes)))),
+        "temp_directory": str(result.parent),
         "autoinstall_known_extensions": False,
     }
+    target = str(result).replace("'", "''")
+    group_rows = int(min(max(_GROUP_BYTES / job.row_bytes, 1), 1 << 17))
+    query = f"""
+        COPY (SELECT * EXCLUDE (key, tick, row), row FROM unsorted ORDER BY key, tick, row)
+        TO '{target}'
+        (FORMAT parquet, COMPRESSION lz4, DICTIONARY_SIZE_LIMIT 0, ROW_GROUP_SIZE {group_rows})"""
     try:
         with duckdb.connect(config=settings) as engine:
             engine.execute("SET enable_progress_bar = false")
+            if merge_bytes > memory:
+                # The only way to make it merge 2,048 rows at a time.
+                with contextlib.suppress(duckdb.Error):
+                    engine.execute("PRAGMA verify_parallelism")
             engine.register("unsorted", job)
-            query = "SELECT * EXCLUDE (key, tick, row), row FROM unsorted ORDER BY key, tick, row"
-            # The engine sorts when the stream is opened. On the main thread, it would swallow what
-            # a signal handler raises.
+            # On the main thread, the engine would swallow what a signal handler raises.
             with ProgressBar("sorting") as bar, ThreadPoolExecutor(1) as pool:
-                stream = pool.submit(lambda: engine.sql(query).__arrow_c_stream__())
+                sort = pool.submit(engine.execute, query)
                 try:
-                    while wait([stream], _POLL_SECONDS).not_done:
+                    while wait([sort], _POLL_SECONDS).not_done:
                         bar(job.rows_sent(), job.rows)
                 finally:
-                    while not stream.done():
+                    while not sort.done():
                         engine.interrupt()
-                        wait([stream], _POLL_SECONDS)
-            with ProgressBar("writing the sorted copy") as bar:
-                job.write(_Opened(stream.result()), spill, bar)
+                        wait([sort], _POLL_SECONDS)
+            sort.result()
     except duckdb.Error as error:
         job.check()
         raise DataError(
-            f"sorting into {job.path} failed ({error}). Raise `memory`, or choose a `cache_dir` "
-            "with more room"
+            f"sorting into {job.path} failed ({str(error).splitlines()[0]}). Raise `memory`, or "
+            "choose a `cache_dir` with more room"
         ) from error
-
-
-class _Opened:
-    """An Arrow stream that was opened already."""
-
-    def __init__(self, capsule: object) -> None:
-        self._capsule = capsule
-
-    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        return self._capsule

@@ -146,6 +146,14 @@ fn engine_type(scalar: Scalar) -> DataType {
     if scalar == Scalar::Fixed(DType::Float(2)) { DataType::Float32 } else { scalar.carrier() }
 }
 
+fn open_file(path: &Path, columns: Option<Vec<Request>>) -> Result<Table> {
+    let location =
+        Location { paths: vec![path.to_string_lossy().into_owned()], ..Location::default() };
+    let (options, watch) =
+        (Options { columns, threads: Some(1), ..Options::default() }, Watch::default());
+    Table::open(location.list(&watch)?, &options, &watch)
+}
+
 impl SortJob {
     pub fn rows(&self) -> u64 {
         self.table.num_rows()
@@ -158,15 +166,7 @@ impl SortJob {
         };
         let columns =
             self.table.columns().iter().map(request).chain([Request::named(ORIGINAL_ROW_COLUMN)]);
-        let (options, watch) = (
-            Options { columns: Some(columns.collect()), threads: Some(1), ..Options::default() },
-            Watch::default(),
-        );
-        let location = Location {
-            paths: vec![self.path.to_string_lossy().into_owned()],
-            ..Location::default()
-        };
-        let mut copy = Table::open(location.list(&watch)?, &options, &watch)?;
+        let mut copy = open_file(&self.path, Some(columns.collect()))?;
         copy.original = Some(self.table.clone());
         Ok(copy)
     }
@@ -275,14 +275,16 @@ impl SortJob {
             .try_for_each(|chunk| table.read(table.chunk_rows(chunk), &all, &mut send))
     }
 
-    /// Writes the engine's result, whose columns are `c0`, `c1`, ... and last `row`. It grows in
-    /// the folder `scratch`, beside the copy, so that a killed sort leaves nothing anywhere else.
-    pub fn write(
-        &self,
-        sorted: &mut dyn Iterator<Item = Result<RecordBatch>>,
-        scratch: &Path,
-        watch: &Watch,
-    ) -> Result<()> {
+    /// About how large a row is once decoded.
+    pub fn row_bytes(&self) -> f64 {
+        let columns = 0..self.table.columns().len();
+        columns.map(|column| self.table.facts(0, column).decoded_bytes_per_row).sum()
+    }
+
+    /// Makes the copy from the engine's Parquet file, whose columns are `c0`, `c1`, ... and last
+    /// `row`. The copy grows beside that file, so that a killed sort leaves nothing anywhere else.
+    pub fn write(&self, result: &Path, watch: &Watch) -> Result<()> {
+        let sorted = open_file(result, None)?;
         let columns = self.table.columns().iter().map(|column| {
             (column.name.as_str(), write::stored_type(column.scalar), column.lists.len())
         });
@@ -294,40 +296,29 @@ impl SortJob {
         let failed = |why: String| {
             Error::Data(format!("sorting into {} failed: {why}", self.path.display()))
         };
-        let convert = |batch: Result<RecordBatch>| {
-            watch.check()?;
-            let batch = batch
-                .map_err(|why| self.check().err().unwrap_or_else(|| failed(why.to_string())))?;
-            watch.advance(batch.num_rows() as u64);
-            let arrays = batch
-                .columns()
-                .iter()
-                .zip(&columns)
-                .map(|(array, (_, leaf, _))| write::retype(array, leaf));
-            let arrays = arrays.collect::<Result<_, _>>().map_err(|misfit| failed(misfit.why))?;
-            RecordBatch::try_new(schema.clone(), arrays).map_err(|why| failed(why.to_string()))
+        if sorted.num_rows() != self.rows() {
+            self.check()?;
+            return Err(failed(format!("{} of {} rows came back", sorted.num_rows(), self.rows())));
+        }
+        let all: Vec<_> = (0..columns.len()).collect();
+        let read = |chunk| {
+            let mut batches = Vec::new();
+            let outcome = sorted.read(sorted.chunk_rows(chunk), &all, &mut |_, arrays| {
+                watch.advance(arrays[0].len() as u64);
+                let arrays = arrays.iter().zip(&columns);
+                let arrays = arrays.map(|(array, (_, leaf, _))| write::retype(array, leaf));
+                let arrays = arrays.collect::<Result<_, _>>().map_err(|it| failed(it.why))?;
+                let batch = RecordBatch::try_new(schema.clone(), arrays);
+                batches.push(batch.map_err(|why| failed(why.to_string())));
+                watch.check()
+            });
+            batches.into_iter().chain(outcome.err().map(Err))
         };
-        let all_there = std::iter::from_fn(|| {
-            let (found, due) = watch.progress();
-            (found != due).then(|| {
-                Err(self
-                    .check()
-                    .err()
-                    .unwrap_or_else(|| failed(format!("{found} of {due} rows came back"))))
-            })
-        });
-        let row_bytes: f64 = (0..self.table.columns().len())
-            .map(|column| self.table.facts(0, column).decoded_bytes_per_row)
-            .sum();
-        let group_rows = (COPY_GROUP_BYTES / row_bytes).clamp(1.0, COPY_GROUP_ROWS) as usize;
+        let group_rows = (COPY_GROUP_BYTES / self.row_bytes()).clamp(1.0, COPY_GROUP_ROWS) as usize;
+        let fresh = result.with_extension("copy");
         watch.begin(self.rows());
-        let fresh = scratch.join("copy");
-        write::parquet(
-            &fresh,
-            schema.clone(),
-            group_rows,
-            &mut sorted.map(convert).chain(all_there),
-        )?;
+        let mut batches = (0..sorted.num_chunks()).flat_map(read);
+        write::parquet(&fresh, schema.clone(), group_rows, &mut batches)?;
         // Where locks do not reach, another process may have finished first, and be reading its copy.
         if self.finished_copy().is_some() {
             return Ok(());

@@ -62,6 +62,11 @@ impl SortJob {
         self.0.rows()
     }
 
+    #[getter]
+    fn row_bytes(&self) -> f64 {
+        self.0.row_bytes()
+    }
+
     fn rows_sent(&self) -> u64 {
         self.0.sent.progress().0
     }
@@ -98,17 +103,8 @@ impl SortJob {
         PyCapsule::new_with_value(py, stream, c"arrow_array_stream")
     }
 
-    fn write(
-        &self,
-        py: Python<'_>,
-        sorted: &Bound<'_, PyAny>,
-        scratch: PathBuf,
-        progress: Option<Py<PyAny>>,
-    ) -> PyResult<()> {
-        let (_, mut batches) = batches(sorted)?;
-        with_progress(py, progress.as_ref(), move |watch| {
-            self.0.write(&mut batches, &scratch, watch)
-        })
+    fn write(&self, py: Python<'_>, result: PathBuf, progress: Option<Py<PyAny>>) -> PyResult<()> {
+        with_progress(py, progress.as_ref(), move |watch| self.0.write(&result, watch))
     }
 }
 
