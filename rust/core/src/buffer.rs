@@ -7,20 +7,19 @@ use std::ops::{Deref, DerefMut};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use memmap2::MmapMut;
-
+use crate::mapping::{self, Mapping};
 use crate::process::{PerProcess, lock};
 use crate::{Error, Result};
 
 const LEAST_MAPPED: usize = 128 << 10;
 const MOST_SPARE_BYTES: usize = 24 << 20;
 
-static SPARES: PerProcess<Mutex<Vec<MmapMut>>> = PerProcess::new();
+static SPARES: PerProcess<Mutex<Vec<Mapping>>> = PerProcess::new();
 static MAPPED: AtomicU64 = AtomicU64::new(0);
 
 enum Memory {
     Heap(Vec<u64>),
-    Mapped(MmapMut),
+    Mapped(Mapping),
 }
 
 /// Bytes aligned for any dtype. They start as zeros or as whatever an earlier buffer held.
@@ -59,9 +58,7 @@ impl Buffer {
                         "cannot allocate {len} bytes ({why}); lower `memory` or the batch size"
                     ),
                 };
-                let map = MmapMut::map_anon(size).map_err(refused)?;
-                #[cfg(target_os = "linux")]
-                map.advise(memmap2::Advice::HugePage).ok();
+                let map = mapping::map(size).map_err(refused)?;
                 MAPPED.fetch_add(1, Relaxed);
                 map
             }

@@ -84,12 +84,12 @@ fn map_checked<In: ArrowPrimitiveType, Out: ArrowPrimitiveType>(
     convert: impl Fn(In::Native) -> (Out::Native, bool),
 ) -> Result<ArrayRef, usize> {
     let mut all_fit = true;
-    let note = |&value| {
-        let (converted, fits) = convert(value);
+    let mut values = vec![Out::Native::default(); array.len()];
+    for (converted, &value) in values.iter_mut().zip(array.values()) {
+        let fits;
+        (*converted, fits) = convert(value);
         all_fit &= fits;
-        converted
-    };
-    let values: Vec<_> = array.values().iter().map(note).collect();
+    }
     let misfit = |value: Option<In::Native>| value.is_some_and(|value| !convert(value).1);
     match (!all_fit).then(|| array.iter().position(misfit)).flatten() {
         Some(at) => Err(at),

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use crate::scan::series::Series;
+use crate::starts::Starts;
 
 /// Rows that a window may not leave: a series, or a part of one between gaps.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -38,6 +39,7 @@ impl Segments {
         self.series.is_empty()
     }
 
+    #[inline]
     pub fn get(&self, number: usize) -> Segment {
         Segment {
             series: self.series[number] as usize,
@@ -75,6 +77,10 @@ impl Run {
 
     /// Those of its anchors that lie in `anchors`.
     pub fn within(self, anchors: Range<i64>, stride: u64) -> Self {
+        // Most runs lie wholly inside, and are spared two divisions.
+        if self.count > 0 && anchors.start <= self.anchor && self.last(stride) < anchors.end {
+            return self;
+        }
         let before = |row: i64| {
             (row.saturating_sub(self.anchor).max(0) as u64).div_ceil(stride).min(self.count)
         };
@@ -90,7 +96,7 @@ impl Run {
 pub struct Plan {
     pub stride: u64,
     /// The first index of each run, and last the number of windows.
-    firsts: Vec<u64>,
+    firsts: Starts,
     anchors: Vec<i64>,
     segments: Vec<u32>,
 }
@@ -98,13 +104,13 @@ pub struct Plan {
 impl Plan {
     /// `runs` ascend. Empty ones are dropped.
     pub fn new(stride: u64, runs: impl IntoIterator<Item = Run>) -> Self {
-        let mut plan = Self { stride, firsts: vec![0], anchors: Vec::new(), segments: Vec::new() };
+        let (mut firsts, mut anchors, mut segments) = (vec![0], Vec::new(), Vec::new());
         for run in runs.into_iter().filter(|run| run.count > 0) {
-            plan.firsts.push(plan.len() + run.count);
-            plan.anchors.push(run.anchor);
-            plan.segments.push(run.segment as u32);
+            firsts.push(firsts[anchors.len()] + run.count);
+            anchors.push(run.anchor);
+            segments.push(run.segment as u32);
         }
-        plan
+        Self { stride, firsts: Starts::new(firsts), anchors, segments }
     }
 
     pub fn len(&self) -> u64 {
@@ -131,13 +137,19 @@ impl Plan {
         (0..self.num_runs()).map(|number| self.run(number))
     }
 
+    #[inline]
     pub fn run_of(&self, index: u64) -> usize {
-        self.firsts.partition_point(|&first| first <= index) - 1
+        self.firsts.span_of(index)
     }
 
     /// The segment and the anchor of window `index`, which is below `len`.
     pub fn locate(&self, index: u64) -> (usize, i64) {
-        let run = self.run_of(index);
+        self.locate_in(self.run_of(index), index)
+    }
+
+    /// Like `locate`, for an index of that run.
+    #[inline]
+    pub fn locate_in(&self, run: usize, index: u64) -> (usize, i64) {
         (
             self.segments[run] as usize,
             self.anchors[run] + ((index - self.firsts[run]) * self.stride) as i64,

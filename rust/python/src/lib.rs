@@ -12,7 +12,11 @@ mod stored;
 mod view;
 
 use pyo3::prelude::*;
+use rowpane_core::recycler::Recycler;
 use rowpane_core::{process, storage};
+
+#[global_allocator]
+static ALLOCATOR: Recycler = Recycler::new();
 
 #[pyfunction]
 fn default_threads() -> usize {

@@ -12,6 +12,7 @@ use crate::buffer::Buffer;
 use crate::cast::{Misfit, cast, raw_bytes};
 use crate::dtype::DType;
 use crate::scan::vocabulary::Vocabulary;
+use crate::starts::Starts;
 use crate::table::Rows;
 use crate::{Error, Result, nested};
 
@@ -139,7 +140,7 @@ pub struct Store {
     /// The most rows by which a window reaches past its first.
     pub overhang: u64,
     /// Where each block starts, and last the number of rows. Unlike chunks, they follow the budget.
-    block_starts: Vec<u64>,
+    block_starts: Starts,
     /// The bytes of all chunks before each.
     bytes_before: Vec<u64>,
 }
@@ -162,7 +163,7 @@ impl Store {
             rows,
             panes,
             overhang,
-            block_starts,
+            block_starts: Starts::new(block_starts),
             bytes_before,
         }
     }
@@ -176,10 +177,12 @@ impl Store {
         }
     }
 
+    #[inline]
     pub fn block_of(&self, row: u64) -> usize {
-        self.block_starts.partition_point(|&start| start <= row) - 1
+        self.block_starts.span_of(row)
     }
 
+    #[inline]
     pub fn block_rows(&self, block: usize) -> Range<u64> {
         self.block_starts[block]..self.block_starts[block + 1]
     }

@@ -52,6 +52,8 @@ pub struct ColumnChunk {
     pub elements: Option<u64>,
     /// How many of the first data pages need the dictionary, where the writer counted them.
     pub dictionary_pages: Option<usize>,
+    /// Whether the footer lists no encoding of values but plain and dictionary.
+    pub is_plain_or_coded: bool,
     pub offset_index: Option<Range<u64>>,
 }
 
@@ -260,6 +262,11 @@ fn check_chunk(
             data.filter(|pages| uses_dictionary(pages.encoding))
                 .map(|pages| pages.count.max(0) as usize)
                 .sum()
+        }),
+        #[allow(deprecated, reason = "Spark lists BIT_PACKED for levels that it leaves out")]
+        is_plain_or_coded: chunk.encodings().all(|encoding| {
+            uses_dictionary(encoding)
+                || matches!(encoding, Encoding::PLAIN | Encoding::RLE | Encoding::BIT_PACKED)
         }),
         offset_index: index_start.zip(index_len).and_then(|(start, len)| {
             let start = within("", start, file_size).ok()?;

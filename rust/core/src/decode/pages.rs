@@ -112,6 +112,11 @@ impl Splice {
         lock(&self.0.held).push((offset, bytes));
     }
 
+    /// Frees what was read, while the next reader can still find that memory in the CPU's cache.
+    pub fn release(&self) {
+        lock(&self.0.held).clear();
+    }
+
     pub fn failure(&self) -> Option<Error> {
         lock(&self.0.failure).take()
     }
@@ -173,6 +178,11 @@ impl Splice {
     fn at_or_note(&self, position: u64, least: usize) -> io::Result<Bytes> {
         self.at(position, least)
             .map_err(|error| io::Error::other(lock(&self.0.failure).insert(error).to_string()))
+    }
+
+    pub fn checked_pages(&self, stored: &Stored<'_>) -> ParquetResult<Box<dyn PageReader>> {
+        let (column, levels) = (stored.leaf().descriptor.clone(), stored.chunk().levels);
+        Ok(Box::new(Guarded(self.pages(stored)?, column, levels)))
     }
 
     pub fn pages(&self, stored: &Stored<'_>) -> ParquetResult<SerializedPageReader<Self>> {
@@ -279,8 +289,7 @@ impl RowGroups for AsRowGroups<'_> {
     }
 
     fn column_chunks(&self, _: usize) -> ParquetResult<Box<dyn PageIterator>> {
-        let (column, levels) = (self.1.leaf().descriptor.clone(), self.1.chunk().levels);
-        Ok(Box::new(OneReader(Some(Box::new(Guarded(self.0.pages(self.1)?, column, levels))))))
+        Ok(Box::new(OneReader(Some(self.0.checked_pages(self.1)?))))
     }
 
     fn row_groups(&self) -> Box<dyn Iterator<Item = &RowGroupMetaData> + '_> {

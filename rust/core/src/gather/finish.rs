@@ -1,11 +1,13 @@
 //! What happens to float values just after their copy, while they are in the nearest cache.
 
+use std::hint::select_unpredictable;
+
 use half::f16;
 
 use crate::dtype::DType;
 
 /// Short rows are repeated up to this many values, so that the scaling loop fills whole vectors.
-const TILE: usize = 64;
+const TILE: usize = 128;
 
 trait Real: bytemuck::Pod + Into<f64> + PartialEq {
     fn narrow(wide: f64) -> Self;
@@ -47,6 +49,16 @@ impl Tile {
             self.factors.extend_from_within(..);
         }
     }
+
+    /// Replaces each value with `choose(stored, scaled)`.
+    #[inline(always)]
+    fn scale<T: Real>(&self, values: &mut [T], choose: impl Fn(T, T) -> T) {
+        for rows in values.chunks_mut(self.means.len().max(1)) {
+            for ((value, mean), factor) in rows.iter_mut().zip(&self.means).zip(&self.factors) {
+                *value = choose(*value, T::narrow(((*value).into() - mean) * factor));
+            }
+        }
+    }
 }
 
 pub struct Finish<'a> {
@@ -84,26 +96,22 @@ impl Finish<'_> {
     #[inline(always)]
     fn typed<T: Real>(self) {
         let values: &mut [T] = bytemuck::cast_slice_mut(self.values);
-        // Masks come first, so that they speak of the data and never of the arithmetic.
-        let mask = self.mask.map(|(mask, fill)| {
+        #[allow(clippy::eq_op)]
+        let is_number = |value: T| value == value;
+        // Masks and fills go by the stored value, so they speak of the data and never of the
+        // arithmetic.
+        let fill = self.mask.map(|(mask, fill)| {
             for (real, &value) in mask.iter_mut().zip(&*values) {
-                #[allow(clippy::eq_op)]
-                let is_number = value == value;
-                *real = is_number.into();
+                *real = is_number(value).into();
             }
-            (mask, bytemuck::pod_read_unaligned::<T>(fill))
+            bytemuck::pod_read_unaligned::<T>(fill)
         });
-        if let Some(tile) = self.scale {
-            for rows in values.chunks_mut(tile.means.len().max(1)) {
-                for ((value, mean), factor) in rows.iter_mut().zip(&tile.means).zip(&tile.factors) {
-                    *value = T::narrow(((*value).into() - mean) * factor);
-                }
-            }
-        }
-        if let Some((mask, fill)) = mask.filter(|(mask, _)| mask.contains(&0)) {
-            for (value, &real) in values.iter_mut().zip(&*mask) {
-                *value = if real == 0 { fill } else { *value };
-            }
+        let or_fill = |stored, value, fill| select_unpredictable(is_number(stored), value, fill);
+        match (self.scale, fill) {
+            (Some(tile), Some(fill)) => tile.scale(values, |stored, it| or_fill(stored, it, fill)),
+            (Some(tile), None) => tile.scale(values, |_, scaled| scaled),
+            (None, Some(fill)) => values.iter_mut().for_each(|it| *it = or_fill(*it, *it, fill)),
+            (None, None) => {}
         }
     }
 }

@@ -1,10 +1,12 @@
 //! Blocks into a batch.
 
+mod copy;
 mod field;
 mod finish;
 mod output;
 mod pieces;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -14,17 +16,17 @@ pub use field::{Field, Nulls, OffsetRun, Pad, Scale};
 pub use output::{Output, Values};
 pub use pieces::Window;
 
-use self::output::{Canvas, LastTile};
+use self::output::{Canvas, Tiles};
 use self::pieces::{Piece, Source};
-use crate::cache::store::Store;
+use crate::cache::store::{PaneData, Store};
 use crate::cache::{Block, Cache, Need, hull};
 use crate::table::REMOTE_READERS;
 use crate::{Result, Watch, process};
 
 /// A batch is shared out among threads in parts of about this size; a smaller one is not worth it.
 const BYTES_PER_JOB: usize = 2 << 20;
-/// How many pieces ahead of the copy their memory is asked for.
-const LOOK_AHEAD: usize = 4;
+/// Memory is asked for about this far ahead of the copy, and two samples at least.
+const BYTES_AHEAD: usize = 4 << 10;
 
 pub struct Gather<'a> {
     pub cache: &'a Cache,
@@ -47,11 +49,11 @@ impl Gather<'_> {
         self.fields.iter().map(bytes).fold(0, usize::saturating_add)
     }
 
-    /// The `samples` windows that `window` gives. Must be called on a pool.
+    /// The `samples` windows that `windows` gives. Must be called on a pool.
     pub fn run(
         &self,
         samples: usize,
-        window: &(dyn Fn(usize) -> Window + Sync),
+        windows: &(dyn Fn(Range<usize>) -> Vec<Window> + Sync),
         watch: &Watch,
     ) -> Result<Vec<Output>> {
         let canvases = self
@@ -63,8 +65,9 @@ impl Gather<'_> {
         let job = |job: usize| {
             watch.check()?;
             let mut pieces = Vec::with_capacity(per_job.min(samples) * (self.fields.len() + 1));
-            for sample in job * per_job..samples.min((job + 1) * per_job) {
-                self.cut(sample, &window(sample), &mut pieces);
+            let samples = job * per_job..samples.min((job + 1) * per_job);
+            for (sample, window) in samples.clone().zip(&windows(samples)) {
+                self.cut(sample, window, &mut pieces);
             }
             self.copy_resident(&canvases, pieces)
         };
@@ -110,18 +113,25 @@ impl Gather<'_> {
         let numbers: Vec<_> = pieces.iter().map(need_of).collect();
         let blocks = self.cache.resident(&needs);
         let block_of = |piece: usize| blocks[(*numbers.get(piece)?)?].as_deref();
-        let (mut missing, mut tile) = (Vec::new(), LastTile::default());
+        let (mut missing, mut tiles) = (Vec::new(), Tiles::default());
+        let runs: usize = self.fields.iter().map(|field| field.offsets.len()).sum();
+        let ahead = runs * (BYTES_AHEAD / self.sample_bytes().max(1)).clamp(2, 16);
         for (number, piece) in pieces.iter().enumerate() {
-            if let Some(block) = block_of(number + LOOK_AHEAD) {
-                warm(block, &pieces[number + LOOK_AHEAD]);
-            }
+            let coming = block_of(number + ahead).map(|block| (block, &pieces[number + ahead]));
+            let coming = coming.map_or(&[][..], |(block, piece)| {
+                source_bytes(block, piece, canvases[piece.field].row_bytes())
+            });
             // SAFETY: `cut` made each piece once, and it is written here or in `copy_missing`.
             unsafe {
                 match (piece.source, block_of(number)) {
                     (None, _) => canvases[piece.field].pad(piece),
-                    (Some((store, _)), Some(block)) => {
-                        canvases[piece.field].copy(piece, &self.stores[store], block, &mut tile)?
-                    }
+                    (Some((store, _)), Some(block)) => canvases[piece.field].copy(
+                        piece,
+                        &self.stores[store],
+                        block,
+                        &mut tiles,
+                        coming,
+                    )?,
                     (Some(_), None) => missing.push(*piece),
                 }
             }
@@ -142,10 +152,10 @@ impl Gather<'_> {
                         (hull(&need.rows, &piece.rows()), need.is_overhang && piece.is_overhang);
                 }
                 let Some(block) = self.cache.get(&need, patient, watch)? else { return Ok(false) };
-                let mut tile = LastTile::default();
+                let mut tiles = Tiles::default();
                 // SAFETY: each piece is in one group, and a group that was copied is not tried again.
                 pieces.iter().try_for_each(|piece| unsafe {
-                    canvases[piece.field].copy(piece, need.store, &block, &mut tile)
+                    canvases[piece.field].copy(piece, need.store, &block, &mut tiles, &[])
                 })?;
                 Ok(true)
             };
@@ -162,18 +172,12 @@ impl Gather<'_> {
     }
 }
 
-/// Asks for the start of a piece. The processor's own prefetcher takes over from there.
-fn warm(block: &Block, piece: &Piece) {
-    #[cfg(target_arch = "x86_64")]
-    if let crate::cache::store::PaneData::Fixed { values, .. } = &block.panes[piece.pane] {
-        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        let row_bytes = values.len() / (block.rows.end - block.rows.start) as usize;
-        let bytes = &values[(piece.row - block.rows.start) as usize * row_bytes..];
-        for byte in bytes.iter().take((piece.len * row_bytes).min(512)).step_by(64) {
-            // SAFETY: every x86-64 processor has SSE, and a prefetch never faults.
-            unsafe { _mm_prefetch::<_MM_HINT_T0>(std::ptr::from_ref(byte).cast()) };
+/// The bytes that a piece will copy, if they lie in a row.
+fn source_bytes<'a>(block: &'a Block, piece: &Piece, row_bytes: usize) -> &'a [u8] {
+    match &block.panes[piece.pane] {
+        PaneData::Fixed { values, .. } if piece.step == 1 => {
+            &values[(piece.row - block.rows.start) as usize * row_bytes..][..piece.len * row_bytes]
         }
+        _ => &[],
     }
-    #[cfg(not(target_arch = "x86_64"))]
-    let _ = (block, piece);
 }

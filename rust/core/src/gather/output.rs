@@ -4,6 +4,7 @@ use std::sync::Mutex;
 
 use arrow_array::{Array, ArrayRef, UInt64Array, new_null_array};
 
+use super::copy::copy;
 use super::field::{Field, Nulls};
 use super::finish::{Finish, Tile};
 use super::pieces::Piece;
@@ -99,8 +100,8 @@ pub struct Canvas<'a> {
     mask: Option<SharedRows>,
 }
 
-/// The tile that was made last, and the field and series that it is for.
-pub type LastTile = (Option<(usize, usize)>, Tile);
+/// By field: the tile that was made last, and the series that it is for.
+pub type Tiles = Vec<(Option<usize>, Tile)>;
 
 impl<'a> Canvas<'a> {
     pub fn new(field: &'a Field, store: &Store, samples: usize) -> Result<Self> {
@@ -117,6 +118,13 @@ impl<'a> Canvas<'a> {
         Ok(Self { field, samples, width: pane.width(), contents, mask })
     }
 
+    pub fn row_bytes(&self) -> usize {
+        match &self.contents {
+            Contents::Fixed(_, values) => values.row_bytes,
+            Contents::Objects(..) => 0,
+        }
+    }
+
     /// # Safety
     /// Each piece of a batch is given to `pad` or to `copy`, once.
     pub unsafe fn pad(&self, piece: &Piece) {
@@ -130,6 +138,8 @@ impl<'a> Canvas<'a> {
         }
     }
 
+    /// `coming` is the source of a later piece, which is fetched meanwhile.
+    ///
     /// # Safety
     /// As for `pad`.
     pub unsafe fn copy(
@@ -137,7 +147,8 @@ impl<'a> Canvas<'a> {
         piece: &Piece,
         store: &Store,
         block: &Block,
-        tile: &mut LastTile,
+        tiles: &mut Tiles,
+        coming: &[u8],
     ) -> Result<()> {
         // SAFETY: the piece's rows are its own.
         let mut mask = self.mask.as_ref().map(|mask| unsafe { mask.rows(piece) });
@@ -158,7 +169,7 @@ impl<'a> Canvas<'a> {
                 // SAFETY: as above.
                 let (row_bytes, out) = (out.row_bytes, unsafe { out.rows(piece) });
                 if piece.step == 1 {
-                    out.copy_from_slice(&values[first * row_bytes..][..out.len()]);
+                    copy(&values[first * row_bytes..][..out.len()], out, coming);
                 } else {
                     for (row, out) in out.chunks_exact_mut(row_bytes.max(1)).enumerate() {
                         out.copy_from_slice(&values[source_row(row) * row_bytes..][..row_bytes]);
@@ -169,10 +180,9 @@ impl<'a> Canvas<'a> {
                         || (forgives && self.field.nulls == Nulls::Skip));
                 if masks_nans || self.field.scale.is_some() {
                     let scale = self.field.scale.as_ref().map(|scale| {
-                        let wanted = Some((
-                            piece.field,
-                            if scale.fitted.is_some() { piece.series } else { 0 },
-                        ));
+                        let wanted = Some(if scale.fitted.is_some() { piece.series } else { 0 });
+                        tiles.resize_with(tiles.len().max(piece.field + 1), Default::default);
+                        let tile = &mut tiles[piece.field];
                         if std::mem::replace(&mut tile.0, wanted) != wanted {
                             let (means, spreads) = scale.of(piece.series, self.width);
                             tile.1.set(means, spreads);

@@ -83,6 +83,7 @@ impl Gather<'_> {
         }
     }
 
+    #[inline(always)]
     fn cut_run(
         &self,
         run: &OffsetRun,
@@ -96,35 +97,45 @@ impl Gather<'_> {
             distance if run.step == 1 => distance.clamp(0, run.len),
             distance => (distance + run.step - 1).div_euclid(run.step).clamp(0, run.len),
         };
-        let mut push = |places: Range<i64>, row: Option<i64>, step: i64| {
-            let mut piece = Piece {
-                place: blank.place + places.start as usize,
-                len: (places.end - places.start) as usize,
-                ..blank
-            };
-            let Some(row) = row else {
-                pieces.push(piece);
-                return places.end;
-            };
-            let block = self.stores[store].block_of(row as u64);
-            let held = self.stores[store].block_rows(block);
-            let end = if step == 0 { places.end } else { places.end.min(before(held.end as i64)) };
-            (piece.len, piece.source, piece.row, piece.step) =
-                ((end - places.start) as usize, Some((store, block)), row as u64, step as usize);
-            piece.is_overhang = first_row < held.start as i64;
-            pieces.push(piece);
-            end
-        };
         let edge = |row| (self.pad == Some(Pad::Edge) && !rows.is_empty()).then_some(row);
         let (mut place, inside_end) = (before(rows.start), before(rows.end.max(rows.start)));
         if place > 0 {
-            push(0..place, edge(rows.start), 0);
+            pieces.push(self.piece(blank, 0..place, store, first_row, edge(rows.start), 0));
         }
         while place < inside_end {
-            place = push(place..inside_end, Some(anchor + run.first + place * run.step), run.step);
+            let row = anchor + run.first + place * run.step;
+            let mut piece =
+                self.piece(blank, place..inside_end, store, first_row, Some(row), run.step);
+            if let Some((_, block)) = piece.source {
+                let block_end = self.stores[store].block_rows(block).end as i64;
+                piece.len = (inside_end.min(before(block_end)) - place) as usize;
+            }
+            place += piece.len as i64;
+            pieces.push(piece);
         }
         if inside_end < run.len {
-            push(inside_end..run.len, edge(rows.end - 1), 0);
+            let last = edge(rows.end - 1);
+            pieces.push(self.piece(blank, inside_end..run.len, store, first_row, last, 0));
         }
+    }
+
+    /// `places` of a run, filled from `row` on, or padded. Inlined, it is built in registers.
+    #[inline(always)]
+    fn piece(
+        &self,
+        blank: Piece,
+        places: Range<i64>,
+        store: usize,
+        first_row: i64,
+        row: Option<i64>,
+        step: i64,
+    ) -> Piece {
+        let (place, len) =
+            (blank.place + places.start as usize, (places.end - places.start) as usize);
+        let Some(row) = row.map(|row| row as u64) else { return Piece { place, len, ..blank } };
+        let block = self.stores[store].block_of(row);
+        let is_overhang = first_row < self.stores[store].block_rows(block).start as i64;
+        let (source, step) = (Some((store, block)), step as usize);
+        Piece { place, len, source, row, step, is_overhang, ..blank }
     }
 }

@@ -4,16 +4,16 @@ use std::thread::JoinHandle;
 
 use arrow_buffer::{ArrowNativeType, Buffer, ScalarBuffer};
 
+use crate::mapping::{Advice, advise};
 use crate::{Error, Result};
 
 pub const CACHE_LINE: usize = 64;
 
-/// Makes room for `more` items, on huge pages where the system has them.
+/// Makes room for `more` items, or says that there is none.
 #[inline]
 pub fn reserve<T>(items: &mut Vec<T>, more: usize) -> Result<()> {
     if items.capacity() - items.len() < more {
         items.try_reserve(more).map_err(|_| exhausted(more.saturating_mul(size_of::<T>())))?;
-        ask_for_huge_pages(items);
     }
     Ok(())
 }
@@ -27,7 +27,6 @@ pub fn freeze<T: ArrowNativeType>(mut items: Vec<T>) -> ScalarBuffer<T> {
 pub fn aligned<T>(len: usize, fill: impl FnOnce(&mut [u8]) -> Result<T>) -> Result<(Buffer, T)> {
     let mut bytes: Vec<u8> =
         bytemuck::allocation::try_zeroed_vec(len + CACHE_LINE).map_err(|()| exhausted(len))?;
-    ask_for_huge_pages(&bytes);
     let skipped = bytes.as_ptr().addr().wrapping_neg() % CACHE_LINE;
     let result = fill(&mut bytes[skipped..skipped + len])?;
     Ok((Buffer::from_vec(bytes).slice_with_length(skipped, len), result))
@@ -38,37 +37,6 @@ fn exhausted(bytes: usize) -> Error {
         kind: std::io::ErrorKind::OutOfMemory,
         message: format!("there is no memory for {bytes} more bytes of ids"),
     }
-}
-
-/// Huge pages spare most page faults while building, and a page-table walk on every lookup.
-/// Advising the whole allocation keeps its mapping in one piece, so it can grow without a copy.
-#[allow(clippy::ptr_arg, reason = "the advice covers the capacity, which a slice does not have")]
-fn ask_for_huge_pages<T>(items: &Vec<T>) {
-    let bytes = items.capacity() * size_of::<T>();
-    if bytes >= 4 << 20 {
-        advise(items.as_ptr().addr(), bytes, Advice::HugePages);
-    }
-}
-
-enum Advice {
-    HugePages,
-    FaultIn,
-}
-
-/// Only a hint: it does nothing on other systems, and a refusal is ignored.
-fn advise(address: usize, len: usize, advice: Advice) {
-    #[cfg(target_os = "linux")]
-    // SAFETY: neither advice changes any contents, and the kernel checks the range.
-    unsafe {
-        let before = address % libc::sysconf(libc::_SC_PAGESIZE) as usize;
-        let advice = match advice {
-            Advice::HugePages => libc::MADV_HUGEPAGE,
-            Advice::FaultIn => libc::MADV_POPULATE_WRITE,
-        };
-        libc::madvise(std::ptr::without_provenance_mut(address - before), before + len, advice);
-    }
-    #[cfg(not(target_os = "linux"))]
-    let _ = (address, len, advice);
 }
 
 /// Has a second thread fault in the pages that a growing buffer will soon reach. Fresh pages can

@@ -118,9 +118,12 @@ impl Stretch {
         // Regular time is the common case, and this test of it vectorises.
         if let [first, second, ..] = *ticks
             && !clock.dtype.is_float()
-            && steps().fold(true, |same, (&from, &to)| {
-                same & (to >= from) & (to.wrapping_sub(from) == second.wrapping_sub(first))
-            })
+            && let Some(step @ 0..) = second.checked_sub(first)
+            && step
+                .checked_mul(ticks.len() as i64 - 1)
+                .and_then(|all| first.checked_add(all))
+                .is_some()
+            && steps().fold(0, |odd, (&from, &to)| odd | (to.wrapping_sub(from) ^ step)) == 0
         {
             return self.note_steps(
                 columns,
@@ -169,8 +172,9 @@ impl Stretch {
 
 /// Cuts `len` rows wherever the key may change.
 pub(super) fn stretches(keys: &[ArrayRef], len: usize) -> impl Iterator<Item = Range<usize>> {
-    let mut edges = vec![0, len];
+    let mut edges = vec![0];
     keys.iter().for_each(|array| possible_changes(array, &mut edges));
+    edges.push(len);
     edges.sort_unstable();
     edges.dedup();
     (1..edges.len()).map(move |edge| edges[edge - 1]..edges[edge])
@@ -184,7 +188,13 @@ fn possible_changes(array: &ArrayRef, edges: &mut Vec<usize>) {
         for start in (1..values.len()).step_by(STRIDE) {
             let end = values.len().min(start + STRIDE);
             if values[start - 1..end - 1] != values[start..end] {
-                edges.extend((start..end).filter(|&row| values[row - 1] != values[row]));
+                // Without a branch a row, which short series would mispredict.
+                let (mut found, mut count) = ([0; STRIDE], 0);
+                for (row, pair) in (start..).zip(values[start - 1..end].windows(2)) {
+                    found[count % STRIDE] = row;
+                    count += usize::from(pair[0] != pair[1]);
+                }
+                edges.extend_from_slice(&found[..count]);
             }
         }
     }

@@ -1,7 +1,7 @@
 //! Files on a local or mounted file system.
 
 use std::fs::{self, File, Metadata};
-use std::io::{self, Read, Seek, SeekFrom};
+use std::io::{self, Seek, SeekFrom};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -52,8 +52,30 @@ impl Backend for LocalFile {
     }
 }
 
+/// Fills the capacity of `into`. `read_to_end` would take a megabyte in eight growing steps.
+#[cfg(unix)]
 fn read_up_to(file: &File, len: usize, into: &mut Vec<u8>) -> io::Result<()> {
-    file.take(len as u64).read_to_end(into).map(drop)
+    while into.len() < len {
+        let wanted = (len - into.len()).min(1 << 30);
+        let (descriptor, room) =
+            (std::os::fd::AsRawFd::as_raw_fd(file), &mut into.spare_capacity_mut()[..wanted]);
+        // SAFETY: the kernel writes at most `room.len()` bytes, into `room`.
+        match unsafe { libc::read(descriptor, room.as_mut_ptr().cast(), room.len()) } {
+            0 => break,
+            // SAFETY: that many more bytes are now written.
+            count @ 1.. => unsafe { into.set_len(into.len() + count as usize) },
+            _ => match io::Error::last_os_error() {
+                error if error.kind() == io::ErrorKind::Interrupted => {}
+                error => return Err(error),
+            },
+        }
+    }
+    Ok(())
+}
+
+#[cfg(not(unix))]
+fn read_up_to(file: &File, len: usize, into: &mut Vec<u8>) -> io::Result<()> {
+    io::Read::read_to_end(&mut io::Read::take(file, len as u64), into).map(drop)
 }
 
 fn version(metadata: &Metadata) -> String {

@@ -12,10 +12,12 @@ use super::long::LongTable;
 use super::survey::{Chunk, Survey};
 use crate::buffer::Buffer;
 use crate::cast::raw_bytes;
-use crate::decode::BATCH_ROWS;
 use crate::dtype::{DType, Scalar};
 use crate::table::{BUNDLE, Column, Facts, Rows, Sink};
 use crate::{Error, Result};
+
+/// Rows handed on at a time, so that all their columns stay in the processor's cache.
+const BATCH_ROWS: u64 = 8192;
 
 pub const ATTENTION_MASK: &str = "attention_valid_mask";
 pub const TARGET_MASK: &str = "target_valid_mask";

@@ -145,6 +145,7 @@ pub struct Table {
     exploded: Vec<usize>,
     chunk_starts: Vec<u64>,
     decoder: Decoder,
+    is_remote: bool,
     /// The table that this one is a sorted copy of, so that errors name the user's own files.
     pub original: Option<Arc<Table>>,
 }

@@ -126,6 +126,7 @@ impl Table {
             columns[column].lists.remove(0);
         }
         let mut table = Self {
+            is_remote: files.iter().any(|file| file.object.backend.is_remote()),
             files,
             parts: Vec::new(),
             columns,

@@ -90,7 +90,7 @@ impl Table {
         &self,
         part: &Part,
         driver: usize,
-        wanted: Range<u64>,
+        mut wanted: Range<u64>,
         columns: &[usize],
         sink: &mut Sink<'_>,
     ) -> Result<()> {
@@ -102,12 +102,37 @@ impl Table {
             let beyond = pages.get(pages.partition_point(|page| page.element < wanted.end));
             (rows, element) = (from.row..beyond.map_or(rows.end, |page| page.row), from.element);
         }
+        let total = part.rows.end - part.rows.start;
+        // Alone, the elements need no offsets. The rest of this function reads what is left over.
+        if let (Origin::Stored(_, from), true) =
+            (&self.origins[driver][part.file], columns == [driver])
+        {
+            let mut first = element;
+            for array in LeafReader::open_all(&[stored], rows.clone())?.swap_remove(0).elements() {
+                let array = convert(&array?, *from, self.columns[driver].scalar).ok();
+                let Some(array) = array.filter(|it| first + it.len() as u64 <= total) else {
+                    break;
+                };
+                let end = wanted.end.min(first + array.len() as u64);
+                if wanted.start < end {
+                    let (skip, len) = (wanted.start - first, end - wanted.start);
+                    sink(
+                        part.rows.start + wanted.start,
+                        &[array.slice(skip as usize, len as usize)],
+                    )?;
+                    wanted.start = end;
+                }
+                if wanted.is_empty() {
+                    return Ok(());
+                }
+                first += array.len() as u64;
+            }
+        }
         let mut read = columns.to_vec();
         let driver_at = read.iter().position(|&column| column == driver).unwrap_or_else(|| {
             read.push(driver);
             columns.len()
         });
-        let total = part.rows.end - part.rows.start;
         self.read_stored(part, rows, &read, &mut |first, arrays| {
             let offsets = arrays[driver_at].as_list::<i32>().offsets();
             let here = element..element + (offsets.last() - offsets.first()) as u64;
@@ -243,6 +268,6 @@ impl Rows for Table {
     }
 
     fn is_remote(&self) -> bool {
-        self.files.iter().any(|file| file.object.backend.is_remote())
+        self.is_remote
     }
 }

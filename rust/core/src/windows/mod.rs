@@ -28,7 +28,7 @@ use crate::cache::store::Store;
 use crate::cache::{Cache, Hold};
 use crate::dtype::DType;
 use crate::gather::{Field, Gather, Output, Window};
-use crate::plan::{Plan, Segments};
+use crate::plan::{Plan, Segment, Segments};
 use crate::saved::Saved;
 use crate::scan::Pass;
 use crate::scan::series::{Series, SeriesColumns};
@@ -126,7 +126,25 @@ impl View {
 
     fn window(&self, index: u64) -> Window {
         let (segment, anchor) = self.plan.locate(index);
-        let segment = self.data.segments.get(segment);
+        self.window_at(self.data.segments.get(segment), anchor)
+    }
+
+    /// With many series, each step of a lookup misses the processor's cache. Taken for all windows
+    /// in turn, those misses overlap.
+    fn windows(&self, indices: &[i64]) -> Vec<Window> {
+        let (plan, indices) = (&self.plan, indices.iter().map(|&index| index as u64));
+        let runs: Vec<_> = indices.clone().map(|index| plan.run_of(index)).collect();
+        let places: Vec<_> = indices.zip(runs).map(|(at, run)| plan.locate_in(run, at)).collect();
+        let segments: Vec<_> = places.iter().map(|place| self.data.segments.get(place.0)).collect();
+        segments
+            .into_iter()
+            .zip(places)
+            .map(|(it, (_, anchor))| self.window_at(it, anchor))
+            .collect()
+    }
+
+    #[inline]
+    fn window_at(&self, segment: Segment, anchor: i64) -> Window {
         let future = self.future.as_ref().map_or(0..0, |future| future.rows(segment.series));
         Window { anchor, segment, bounds: self.scope.bounds(segment.series), future }
     }
@@ -140,9 +158,9 @@ impl View {
 
     fn run(&self, gather: &Gather<'_>, indices: &[i64], watch: &Watch) -> Result<Vec<Output>> {
         self.check_indices(indices)?;
-        let window = |sample: usize| self.window(indices[sample] as u64);
+        let windows = |samples: Range<usize>| self.windows(&indices[samples]);
         process::pool(self.data.cache.threads)?
-            .install(|| gather.run(indices.len(), &window, watch))
+            .install(|| gather.run(indices.len(), &windows, watch))
     }
 
     pub fn take(&self, indices: &[i64], watch: &Watch) -> Result<Vec<Output>> {

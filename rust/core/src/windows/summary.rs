@@ -59,6 +59,9 @@ impl View {
         let (before, after) = data.spec.margins();
         let (with_nulls, without_gaps) = if self.future.is_some() {
             (self.tally(self.forecast_runs()), self.tally(self.forecast_runs()))
+        } else if data.series.cuts.is_empty() {
+            let counts = self.tally(data.all_runs().map(&clip));
+            (counts.clone(), counts)
         } else {
             let uncut = (0..data.series.len()).map(|series| data.series.rows(series)).map(|rows| {
                 Run::spanning(

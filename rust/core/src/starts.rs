@@ -1,0 +1,62 @@
+//! Finding the span that holds a number, in about one step.
+
+use std::ops::Deref;
+
+/// Where each of some adjoining spans starts, and last where they end. None is empty.
+pub struct Starts {
+    starts: Vec<u64>,
+    /// The span that holds each multiple of `1 << shift`. There are about as many as spans.
+    guide: Vec<u32>,
+    shift: u32,
+}
+
+impl Starts {
+    pub fn new(starts: Vec<u64>) -> Self {
+        let (spans, end) = (starts.len() - 1, starts[starts.len() - 1]);
+        let (shift, mut span) = ((end / spans.max(1) as u64).max(1).ilog2(), 0);
+        let guide = (0..(end >> shift) + 2).map(|step| {
+            while span + 1 < spans && starts[span + 1] <= step.saturating_mul(1 << shift) {
+                span += 1;
+            }
+            u32::try_from(span).expect("fewer than 2^32 spans")
+        });
+        Self { guide: guide.collect(), starts, shift }
+    }
+
+    /// The span of `number`, which is before the end.
+    #[inline]
+    pub fn span_of(&self, number: u64) -> usize {
+        let step = (number >> self.shift) as usize;
+        let least = self.guide[step] as usize;
+        // Among even spans it is this one or the next, and that choice takes no branch.
+        let near = least + usize::from(self.starts[least + 1] <= number);
+        if number < self.starts[near + 1] {
+            return near;
+        }
+        let further = &self.starts[near + 1..=self.guide[step + 1] as usize];
+        near + further.partition_point(|&start| start <= number)
+    }
+}
+
+impl Deref for Starts {
+    type Target = [u64];
+
+    fn deref(&self) -> &[u64] {
+        &self.starts
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn even_and_skewed_spans_are_found() {
+        for ends in [vec![1], vec![4, 8, 12], vec![1, 2, 3, 4, 900], vec![700, 701, 702, 1024]] {
+            let starts = Starts::new([&[0], &ends[..]].concat());
+            for number in 0..ends[ends.len() - 1] {
+                assert_eq!(starts.span_of(number), ends.partition_point(|&end| end <= number));
+            }
+        }
+    }
+}
