@@ -2,19 +2,32 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterable
 from typing import TypeGuard
 
 import numpy as np
 
 from rowpane import _core
 from rowpane._background import Background
-from rowpane._protocol import Batch, CachedSource, Hold, Indices, NativeSource, Pending, Source
+from rowpane._errors import DataError
+from rowpane._protocol import (
+    Batch,
+    CachedSource,
+    Hold,
+    Indices,
+    NativeSource,
+    Pending,
+    Source,
+    part_of,
+)
 from rowpane._schedule import Position, Schedule
 
 _QUEUE_BYTES = 32 * 2**20
 _USUAL_DEPTH = 4
 _NEVER = 2**63
+# Handing work to a thread costs as much as a small batch does, so those are made several at a time.
+_JOB_BYTES = 2**20
+_JOB_SAMPLES = 4096
 
 
 # These look at the class. `isinstance` would be fooled by a user's wrapper that forwards unknown
@@ -59,6 +72,26 @@ class _Holds:
         self.advance(_NEVER)
 
 
+def _batches_a_job(source: NativeSource, schedule: Schedule, waves_held: int, depth: int) -> int:
+    """The queue stays short beside the groups that are held, or it would reach past them."""
+    groups = int(np.count_nonzero(schedule.sizes))
+    held = schedule.samples * min(schedule.mix * waves_held, groups) // groups
+    samples = min(_JOB_SAMPLES, _JOB_BYTES // max(1, source._sample_bytes), held // (4 * depth))
+    return max(1, samples // schedule.batch_size)
+
+
+def _collect(source: Source, parts: list[Indices], pending: Pending) -> Iterable[Batch]:
+    """The batches of one job."""
+    if len(parts) == 1:
+        return [pending.result()]
+    try:
+        whole = pending.result()
+    except DataError:  # the batches before the one at fault are still due
+        return map(source.take, parts)
+    size = len(parts[0])
+    return [part_of(whole, slice(at, at + size)) for at in range(0, size * len(parts), size)]
+
+
 def feed(
     source: Source, schedule: Schedule, start: Position, steps: range, waves_held: int
 ) -> Generator[Batch, None, None]:
@@ -76,15 +109,18 @@ def feed(
     if is_native(source):
         fitting = _QUEUE_BYTES // max(1, source._sample_bytes * schedule.batch_size)
         submit, depth = source._submit, max(2, min(fitting, max(_USUAL_DEPTH, 2 * source.threads)))
+        span = _batches_a_job(source, schedule, waves_held, depth)
     else:
         background = Background(source, announce=not is_cached(source))
         submit, depth = background.submit, _USUAL_DEPTH
+        span = 1
     holds = _Holds(source, order, waves_held, end) if is_cached(source) else None
-    queue: deque[tuple[Indices, Pending]] = deque()
+    queue: deque[tuple[list[Indices], Pending]] = deque()
+    jobs = (firsts[at : at + span] for at in range(0, len(firsts), span))
 
-    def request(first: int) -> None:
-        indices = order.read(first, min(first + lane_step, end))
-        queue.append((indices, submit(indices)))
+    def request() -> None:
+        if parts := [order.read(first, min(first + lane_step, end)) for first in next(jobs, ())]:
+            queue.append((parts, submit(np.concatenate(parts) if span > 1 else parts[0])))
 
     def stop() -> None:
         if os.getpid() != pid:  # the threads and locks behind all this are the parent's
@@ -98,27 +134,30 @@ def feed(
 
     try:
         change = holds.advance(firsts.start) if holds else _NEVER
-        for first in firsts[:depth]:
-            request(first)
-        for first in firsts:
-            if os.getpid() != pid:
-                raise RuntimeError(
-                    "a pass cannot go on in a forked process; call iter(loader) there"
-                )
-            batch = queue[0][1].result()
-            batch["sample_index"] = queue.popleft()[0]
-            if first + lane_step <= shortest:
-                batch["sample_valid"] = all_valid.copy()
-            else:
-                places = np.arange(first, min(first + lane_step, end))
-                batch["sample_valid"] = (places < lengths[:, None]).ravel()
-            if holds and first + firsts.step >= change:
-                change = holds.advance(first + firsts.step)
-            if (ahead := first + depth * firsts.step) < firsts.stop:
-                request(ahead)
-            elif not queue:
+        for _ in range(depth):
+            request()
+        first = firsts.start
+        while queue:
+            batches = _collect(source, *queue[0])
+            parts = queue.popleft()[0]
+            if holds and (beyond := first + len(parts) * firsts.step) >= change:
+                change = holds.advance(beyond)
+            request()
+            if not queue:
                 stop()  # a caller that knows len() may never ask for more
-            yield batch
+            for batch, indices in zip(batches, parts, strict=True):
+                batch["sample_index"] = indices
+                if first + lane_step <= shortest:
+                    batch["sample_valid"] = all_valid.copy()
+                else:
+                    places = np.arange(first, min(first + lane_step, end))
+                    batch["sample_valid"] = (places < lengths[:, None]).ravel()
+                first += firsts.step
+                yield batch
+                if first < firsts.stop and os.getpid() != pid:
+                    raise RuntimeError(
+                        "a pass cannot go on in a forked process; call iter(loader) there"
+                    )
     except KeyboardInterrupt:
         if background:
             background.cancel()  # the user wants out now, whatever `take` is doing

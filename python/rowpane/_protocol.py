@@ -68,3 +68,11 @@ class NativeSource(Protocol):
 
     def _submit(self, indices: Indices) -> Pending:
         """Starts `take(indices)` on the pool, and returns at once."""
+
+
+def part_of(batch: Batch, which: int | slice) -> Batch:
+    """One sample of a batch, or some, without a copy."""
+    return {
+        key: part_of(values, which) if isinstance(values, dict) else values[which]
+        for key, values in batch.items()
+    }

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from rowpane import _arguments, _core, _sorting
 from rowpane._arguments import Json
 from rowpane._errors import DataError, Unsorted
-from rowpane._protocol import Batch, Hold, Indices, Pending, Source
+from rowpane._protocol import Batch, Hold, Indices, Pending, Source, part_of
 from rowpane._terminal import ProgressBar, warn
 
 
@@ -207,11 +207,4 @@ def one_sample(source: Source, index: int) -> Batch:
     index = operator.index(index)
     if not -len(source) <= index < len(source):
         raise IndexError(f"index {index} is out of range for {len(source)} samples")
-    sample: Batch = _first(source.take(_arguments.indices([index % len(source)])))
-    return sample
-
-
-def _first(values: Any) -> Any:
-    if isinstance(values, dict):
-        return {key: _first(inner) for key, inner in values.items()}
-    return values[0]
+    return part_of(source.take(_arguments.indices([index % len(source)])), 0)
