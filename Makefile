@@ -42,7 +42,7 @@ format: dev
 
 bench: dev
 	$(INSTALL) $(DEV)/python --group bench
-	$(DEV)/pytest benches
+	$(DEV)/pytest benches --write-docs
 
 wheel: $(TOOLS)/maturin own-build
 	rm -rf dist

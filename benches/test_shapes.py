@@ -50,7 +50,7 @@ def test_shape(compare, shape, density):
 
     if density == "sparse":
         assert_same(windows, peer(shuffle=False), tolerance=1e-5 if scale else 0)
-    count, patience = len(windows), 0.7 if density == "dense" else 2
+    count, patience = len(windows), 1.5 if density == "dense" else 2
     del windows
     compare(
         f"Other shapes: {shape}, {density}",

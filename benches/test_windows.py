@@ -7,6 +7,7 @@ import sys
 import time
 from itertools import islice
 
+import polars
 import pyarrow.parquet as pq
 import pytest
 
@@ -35,13 +36,19 @@ def test_speed(compare, name, targets):
     for peer in (peers.hand_tuned, peers.per_item):
         assert_same(windows, epoch(peer, shuffle=False))
     del windows
+
+    def read_only():
+        for path in files(folder):
+            polars.read_parquet(path, columns=COLUMNS)
+
     compare(
         f"Windows: {name}",
         {
             "rowpane": lambda: seconds(first_epoch(folder, options), count),
             "hand-tuned": lambda: seconds(epoch(peers.hand_tuned), count, patience=4),
             "per-item": lambda: seconds(epoch(peers.per_item), count, patience=1.5),
-        },
+        }
+        | ({"polars, reading only": read_only} if name == "sparse" else {}),
         units=count,
         unit="windows",
         targets=targets,
