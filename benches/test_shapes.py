@@ -50,15 +50,16 @@ def test_shape(compare, shape, density):
 
     if density == "sparse":
         assert_same(windows, peer(shuffle=False), tolerance=1e-5 if scale else 0)
-    count, patience = len(windows), 1.5 if density == "dense" else 2
+    count = len(windows)
     del windows
+    # rowpane decodes a whole wave ahead at its start, so its pace takes longer to show.
     compare(
         f"Other shapes: {shape}, {density}",
         {
             "rowpane": lambda: seconds(
-                first_epoch(folder, options, batch_size, statistics), count, patience
+                first_epoch(folder, options, batch_size, statistics), count, patience=3
             ),
-            "hand-tuned": lambda: seconds(peer(), count, patience),
+            "hand-tuned": lambda: seconds(peer(), count, patience=1.5),
         },
         units=count,
         unit="windows",
