@@ -107,7 +107,7 @@ class Reference:
             mean, std = self.statistics[window.series][column]
             values = ((values - np.float64(mean)) / np.where(std > 0, std, 1)).astype(dtype)
         if nulls == "keep" and dtype.kind == "f":
-            return np.where(is_null, np.nan, values).astype(dtype), np.full(shape, is_inside)
+            return np.where(is_null, np.nan, values).astype(dtype), ~is_null & is_inside
         return np.where(is_null, self.fill, values).astype(dtype), ~is_null & is_inside
 
     def sample(self, window, name, part):

@@ -3,6 +3,7 @@ import pickle
 import numpy as np
 import pyarrow as pa
 import pytest
+from torch.utils.data import DataLoader, default_collate
 
 import rowpane
 from rowpane import DataError, Rows
@@ -91,3 +92,16 @@ def test_large_values_stay_within_the_budget(tmp_path):
         assert batch["jpeg"] == [images[index] for index in batch["sample_index"]]
         assert rows.counters["cache_bytes"] <= 1 << 20
     assert rows.counters["rows_decoded"] <= 1.25 * 300
+
+
+def test_a_last_batch_of_one_keeps_ragged_values_in_a_list(tmp_path):
+    def relabel(samples):
+        samples[0]["label"] = 7
+        return default_collate(samples)
+
+    path = write(tmp_path / "a.parquet", {"boxes": [[1], [1, 2], [3, 4, 5]], "label": [0, 1, 2]})
+    dataset = rowpane.torch.Dataset(Rows(path))
+    assert [type(batch["boxes"]) for batch in DataLoader(dataset, batch_size=2)] == [list, list]
+    assert [batch["label"].tolist() for batch in DataLoader(dataset, collate_fn=relabel)] == [
+        [7]
+    ] * 3

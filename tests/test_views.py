@@ -293,3 +293,82 @@ def test_a_forecast_names_the_field_whose_future_is_lacking(with_covariates):
         with_covariates.forecast(future.filter(pl.col("t") < 7))
     with pytest.raises(TypeError, match="Parquet path or a table"):
         with_covariates.forecast(FUTURE)
+
+
+def test_a_part_of_a_split_by_series_splits_by_its_own_shares(tmp_path):
+    windows = Windows(write(tmp_path / "a.parquet", panel([7] * 1000)), **NEXT_STEPS)
+    for part in windows.split(0.8, 0.2, by="series"):
+        assert 0.4 < len(part.split(0.5, 0.5, by="series")[0]) / len(part) < 0.6
+
+
+def test_a_file_keeps_its_part_and_its_statistics_when_another_arrives(tmp_path):
+    def open_files(names):
+        for name in names:
+            write(tmp_path / f"{name}.parquet", {"x": ord(name) * 100 + np.array([-1.0, 1.0])})
+        windows = Windows(tmp_path, series="__file__", inputs="x", context=2)
+        part = windows.split(0.5, 0.5, by="series")[0]
+        return windows, set(part.origin(np.arange(len(part)))["__file__"])
+
+    before, old_part = open_files("bcdefghi")
+    statistics = before.statistics(by="series")
+    after, new_part = open_files("a")
+    assert new_part - {str(tmp_path / "a.parquet")} == old_part
+    assert after.select(["b.parquet"]).scaled(statistics)[0]["inputs"].tolist() == [-1, 1]
+
+
+def test_scaling_comes_before_rounding(tmp_path):
+    columns = {
+        "t": np.arange(4),
+        "clock": 1.7e9 + np.array([0, 0, 20, 20]),
+        "same": [1e9 + 17] * 4,
+        "count": [20_000_001, 30_000_001] * 2,
+    }
+    field = Field(["clock", "same", "count"], range(-1, 1))
+    windows = Windows(
+        write(tmp_path / "a.parquet", columns),
+        time="t",
+        fields={"x": field},
+        dtype="float32",
+        pad="constant",
+        fill=9,
+    )
+    scaled, future = (
+        windows.scaled(windows.statistics()),
+        pa.table(columns | {"t": np.arange(4, 8)}),
+    )
+    np.testing.assert_array_equal(scaled[0]["x"], np.float32([[9, 9, 9], [-1, 0, -1]]), strict=True)
+    for ahead in [scaled.forecast(future), windows.forecast(future).scaled(windows.statistics())]:
+        np.testing.assert_array_equal(
+            ahead[0]["x"], np.float32([[1, 0, 1], [-1, 0, -1]]), strict=True
+        )
+
+
+@pytest.mark.parametrize("settings", [{"dtype": "int64"}, {"vocabulary": ["x"]}])
+def test_a_stored_nan_is_null_in_integer_and_coded_fields(tmp_path, settings):
+    path = write(tmp_path / "a.parquet", {"x": [1.0, 2, np.nan, 3]})
+    masked = Windows(path, inputs="x", context=4, nulls="mask", **settings)[0]
+    assert masked["inputs"].tolist() == [1, 2, 0, 3] and masked["inputs_mask"].tolist() == [
+        True,
+        True,
+        False,
+        True,
+    ]
+    assert everything(Windows(path, inputs="x", context=2, nulls="skip", **settings))[
+        "inputs"
+    ].tolist() == [[1, 2]]
+
+
+def test_a_stride_that_misses_the_held_out_rows_warns(tmp_path):
+    windows = Windows(write(tmp_path / "a.parquet", panel([19, 20, 21])), **NEXT_STEPS, stride=3)
+    with pytest.warns(RowpaneWarning, match="2 series have no held-out window"):
+        windows.split(last=3)
+
+
+def test_a_null_in_the_future_is_refused_at_once(with_covariates):
+    with pytest.raises(DataError, match="is null, but 'kind' needs that future value"):
+        with_covariates.forecast(pa.table(FUTURE | {"kind": ["a", None, "a"] * 5}))
+
+
+def test_a_vocabulary_that_no_field_reads_warns(tmp_path):
+    with pytest.warns(RowpaneWarning, match=r"\['X'\], which no field reads"):
+        Windows(write(tmp_path / "a.parquet", panel([9])), **NEXT_STEPS, vocabulary={"X": [1]})

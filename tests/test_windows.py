@@ -324,3 +324,10 @@ def test_importing_needs_numpy_only():
     lazy = "rowpane.contract, rowpane.compat.code_loader"
     code = f"import sys, rowpane; {lazy}; print({heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_a_map_may_add_to_a_batch_but_not_reorder_it(path):
+    windows = Windows(path, **NEXT_STEP)
+    assert windows.map(lambda batch: batch | {"weight": 0.5})[0]["weight"] == 0.5
+    with pytest.raises(ValueError, match="their order"):
+        windows.map(lambda batch: {key: part[::-1] for key, part in batch.items()}).take([0, 1])

@@ -100,6 +100,8 @@ def resources(memory: int | str, threads: int | None, cache_dir: PathLike | None
 
 def value(given: Any) -> Json:
     """A key, a time or a fill."""
+    if isinstance(given, np.datetime64 | np.timedelta64) and np.isnat(given):
+        return int(given.astype(np.int64))
     if isinstance(given, np.datetime64):
         return str(given.astype("M8[D]") if np.datetime_data(given.dtype)[0] in "YW" else given)
     if isinstance(given, datetime.date):

@@ -128,6 +128,8 @@ class View:
         """The version of each remote file."""
     def blank_files(self) -> list[str]:
         """The files of no bytes."""
+    def root(self) -> str:
+        """What the keys of `series="__file__"` are relative to."""
     def summary(self) -> str: ...
     def shapes(self) -> list[tuple[str, list[int], str]]: ...
     def origin(self, indices: NDArray[np.int64], offsets: list[int]) -> list[Any]:

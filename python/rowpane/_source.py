@@ -3,10 +3,11 @@
 import json
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any, Self
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from rowpane import _arguments, _core, _sorting
@@ -200,7 +201,11 @@ def passed_through(function: Callable[[Batch], Batch], batch: Batch, indices: In
     batch = function(batch)
     if not isinstance(batch, dict):
         raise TypeError(f"the function given to map must return a dict, not {type(batch).__name__}")
-    return batch if "sample_index" in batch else batch | {"sample_index": indices.copy()}
+    if "sample_index" not in batch:
+        return batch | {"sample_index": indices.copy()}
+    if not np.array_equal(batch["sample_index"], indices):
+        raise ValueError("the function given to map must keep a batch's samples, and their order")
+    return batch
 
 
 def one_sample(source: Source, index: int) -> Batch:

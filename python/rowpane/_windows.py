@@ -78,13 +78,12 @@ class Windows(ParquetSource):
                 f"series and time must name different columns, not {keys} and {time!r}"
             )
         margins = {"min_context": min_context, "min_horizon": min_horizon}
-        spec = {
+        named = _fields(inputs, context, targets, horizon, fields)
+        read = {name for _, field in named for name in _arguments.names("columns", field.columns)}
+        spec: Json = {
             "series": keys,
             "time": time,
-            "fields": [
-                field._spec(name, nulls, fill)
-                for name, field in _fields(inputs, context, targets, horizon, fields)
-            ],
+            "fields": [field._spec(name, nulls, fill) for name, field in named],
             "stride": _arguments.integer("stride", stride, 1),
             "dtype": dtype_name(dtype),
             "pad": _arguments.choice("pad", pad, (None, "constant", "edge")),
@@ -103,6 +102,8 @@ class Windows(ParquetSource):
                 "spec": spec,
             }
         )
+        if unused := [name for name, _ in spec["vocabulary"] if name not in read]:
+            warn(f"vocabulary names {unused}, which no field reads")
         self._warn_of_short_series("Pass `pad` to keep them")
         if gaps := self._summary["uncut_gaps"]:
             warn(
@@ -148,7 +149,8 @@ class Windows(ParquetSource):
         )
         origin = {name: next(found) for name in self._keys}
         if _FILE in origin:
-            origin[_FILE] = [self.paths[number] for number in origin[_FILE]]
+            root = self._view.root()
+            origin[_FILE] = [root + path for path in origin[_FILE]]
         # A column of the user's own that is called "position" keeps its name.
         origin["anchor_position" if "position" in (*origin, time) else "position"] = next(found)
         if time is not None:
@@ -184,14 +186,13 @@ class Windows(ParquetSource):
             raise ValueError("select needs a source that was opened with `series`")
         if isinstance(series, str | bytes) or not isinstance(series, Iterable):
             raise TypeError(f"series must be a list of keys, not {series!r}")
-        files = (
-            {path: number for number, path in enumerate(self.paths)} if _FILE in self._keys else {}
-        )
+        root = self._view.root()
 
         def part(name: str, given: Any) -> Json:
             if name == _FILE and isinstance(given, str | os.PathLike):
                 shown = _core.redact(os.fspath(given))
-                given = files.get(_arguments.location(shown, None)["paths"][0], shown)
+                path = _arguments.location(shown, None)["paths"][0]
+                given = path.removeprefix(root) if path.startswith(root) else shown
             return _arguments.value(given)
 
         def key(given: Any) -> Json:
@@ -249,6 +250,13 @@ class Windows(ParquetSource):
         )
         if empty := [number for number, part in enumerate(parts) if not len(part)]:
             warn(f"parts {empty} of the split (counting from 0) hold no windows; make them larger")
+        elif last is not None and self._recipe["spec"]["stride"] > 1:
+            lost = max(part._summary["series_too_short"] for part in parts[1:])
+            if lost > self._summary["series_too_short"]:
+                warn(
+                    f"{lost:,} series have no held-out window, since no anchor of the stride "
+                    "fits their last rows. Split a source with stride=1 for validation"
+                )
         return parts
 
     def forecast(self, future: Any = None) -> Self:

@@ -1,8 +1,9 @@
 """A source as a map-style dataset."""
 
+import itertools
 import operator
 from collections import UserList
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -14,6 +15,7 @@ from rowpane import _core
 from rowpane._background import turns_of
 from rowpane._loader import check_source
 from rowpane._protocol import Batch, Source
+from rowpane._source import row_of
 from rowpane.torch._collate import collate
 from rowpane.torch._tensors import for_transfer, to_tensors
 
@@ -24,11 +26,11 @@ class _Sample(dict[str, Any]):
     """A row of a batch. Its type leads the default collate function to `_collate_samples`."""
 
 
-def _row(value: Any, at: int) -> Any:
-    if isinstance(value, Mapping):
-        return {key: _row(item, at) for key, item in value.items()}
-    per_sample = isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0
-    return value[at] if per_sample else value
+def _entries(sample: object) -> list[object]:
+    """The keys and values of a sample, nested ones too. Whoever changes it replaces one of them."""
+    if not isinstance(sample, dict):
+        return [sample]
+    return [entry for key, value in sample.items() for entry in (key, *_entries(value))]
 
 
 class Samples(UserList[Batch]):
@@ -45,26 +47,33 @@ class Samples(UserList[Batch]):
         return samples
 
     _batch: Batch
+    _first_as_given: Sequence[object] = ()
 
     @cached_property
     def _first(self) -> Batch:
-        return _Sample(_row(self._batch, 0))
+        first = _Sample(row_of(self._batch, 0))
+        self._first_as_given = _entries(first)
+        return first
 
     @cached_property
     def data(self) -> list[Batch]:  # type: ignore[override]
         count = len(self._batch["sample_index"])
-        return [_Sample(_row(self._batch, at)) if at else self._first for at in range(count)]
+        return [_Sample(row_of(self._batch, at)) if at else self._first for at in range(count)]
 
     @property
     def whole(self) -> Batch | None:
         """The batch, unless someone has had the samples, and may have changed them."""
-        return None if "data" in vars(self) else self._batch
+        if "data" in vars(self):
+            return None
+        now = _entries(self._first) if "_first" in vars(self) else []
+        pairs = itertools.zip_longest(now, self._first_as_given)
+        return self._batch if all(entry is given for entry, given in pairs) else None
 
     def __len__(self) -> int:
         return len(self.data if self.whole is None else self.whole["sample_index"])
 
     def __getitem__(self, at: Any) -> Any:
-        return self._first if at == 0 and self.whole and len(self) > 1 else self.data[at]
+        return self._first if at == 0 and self.whole else self.data[at]
 
 
 def _collate_samples(samples: Sequence[Batch], **_: Any) -> Any:
@@ -100,7 +109,7 @@ class Dataset(torch.utils.data.Dataset[Batch]):
         """One sample; or a batch, for a sequence of indices."""
         if np.ndim(index) > 0:
             return dict(for_transfer(self._take(index)))
-        return dict(_row(self._take([operator.index(index)]), 0))
+        return dict(row_of(self._take([operator.index(index)]), 0))
 
     def __getitems__(self, indices: Sequence[int]) -> Samples:
         return Samples.of(self._take(indices))

@@ -16,6 +16,8 @@ def map_leaves(change: Callable[[Any], Any], value: Any) -> Any:
     """`value` with each of its arrays and tensors changed."""
     if isinstance(value, np.ndarray | torch.Tensor):
         return change(value)
+    if isinstance(value, np.generic) and value.dtype.kind in "mM":
+        return change(np.asarray(value))
     if isinstance(value, Mapping):
         return {key: map_leaves(change, item) for key, item in value.items()}
     if type(value) in (list, tuple) and value and not isinstance(value[0], str | bytes):

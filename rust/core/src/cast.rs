@@ -1,5 +1,6 @@
 //! Casts that refuse to overflow or to change an integer's value.
 
+use std::borrow::Borrow;
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
@@ -10,7 +11,7 @@ use arrow_array::types::{
 use arrow_array::{Array, ArrayRef, ArrowPrimitiveType, BooleanArray, PrimitiveArray};
 use arrow_buffer::Buffer;
 use arrow_cast::display::array_value_to_string;
-use arrow_schema::DataType;
+use arrow_schema::{ArrowError, DataType};
 use half::f16;
 
 use crate::dtype::DType;
@@ -30,9 +31,9 @@ impl Misfit {
     }
 }
 
-impl From<arrow_schema::ArrowError> for Misfit {
-    fn from(error: arrow_schema::ArrowError) -> Self {
-        Self { at: 0, why: format!("cannot be converted ({error})") }
+impl<Cause: Borrow<ArrowError>> From<Cause> for Misfit {
+    fn from(error: Cause) -> Self {
+        Self { at: 0, why: format!("cannot be converted ({})", error.borrow()) }
     }
 }
 
@@ -156,6 +157,16 @@ pub fn cast(array: &ArrayRef, from: DType, to: DType) -> Result<ArrayRef, Misfit
         _ => narrow::<Int64Type>(&wide),
     }
     .map_err(misfit)
+}
+
+/// The array with a null for each NaN.
+pub fn nan_to_null(array: &ArrayRef) -> Result<ArrayRef, Misfit> {
+    if !array.data_type().is_floating() {
+        return Ok(array.clone());
+    }
+    let wide = arrow_cast::cast(array, &DataType::Float64)?;
+    let nans = BooleanArray::from_unary(wide.as_primitive::<Float64Type>(), f64::is_nan);
+    Ok(arrow_select::nullif::nullif(array, &nans)?)
 }
 
 /// A carrier array's values as NumPy lays them out. What lies under a null is unspecified.

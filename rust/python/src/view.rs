@@ -123,6 +123,10 @@ impl View {
         objects.filter(|object| object.size == 0).map(|object| &*object.name).collect()
     }
 
+    fn root(&self) -> &str {
+        rowpane_core::table::common_root(&self.0.data.files.files)
+    }
+
     fn summary(&self, py: Python<'_>) -> PyResult<String> {
         brief(py, || Ok(serde_json::json!(self.0.summary()).to_string()))
     }

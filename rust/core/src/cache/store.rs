@@ -9,7 +9,7 @@ use arrow_buffer::BooleanBufferBuilder;
 
 use super::interleave::interleave;
 use crate::buffer::Buffer;
-use crate::cast::{Misfit, cast, raw_bytes};
+use crate::cast::{Misfit, cast, nan_to_null, raw_bytes};
 use crate::dtype::DType;
 use crate::scan::vocabulary::Vocabulary;
 use crate::starts::Starts;
@@ -26,9 +26,15 @@ pub struct Member {
     /// The widths of its lists.
     pub shape: Vec<usize>,
     pub vocabulary: Option<Arc<Vocabulary>>,
+    /// A stored NaN counts as null, where it would not stay a NaN.
+    pub nan_is_null: bool,
 }
 
 impl Member {
+    pub fn flat(column: usize) -> Self {
+        Self { column, shape: Vec::new(), vocabulary: None, nan_is_null: false }
+    }
+
     pub fn width(&self) -> usize {
         self.shape.iter().product()
     }
@@ -43,6 +49,7 @@ impl Member {
     ) -> Result<ArrayRef> {
         let misfit = |misfit| rows.misfit(self.column, first_row, misfit);
         let flat = nested::flatten(array, &self.shape).map_err(misfit)?;
+        let flat = if self.nan_is_null { nan_to_null(&flat).map_err(misfit)? } else { flat };
         let (flat, from) = match &self.vocabulary {
             Some(vocabulary) => (vocabulary.encode(&flat), DType::INT64),
             None => (flat, rows.columns()[self.column].scalar.fixed().unwrap_or(dtype)),
@@ -54,7 +61,9 @@ impl Member {
 
 impl PartialEq for Member {
     fn eq(&self, other: &Self) -> bool {
-        self.column == other.column && self.vocabulary.is_some() == other.vocabulary.is_some()
+        self.column == other.column
+            && self.vocabulary.is_some() == other.vocabulary.is_some()
+            && self.nan_is_null == other.nan_is_null
     }
 }
 
@@ -166,6 +175,11 @@ impl Store {
             block_starts: Starts::new(block_starts),
             bytes_before,
         }
+    }
+
+    /// The same rows with other panes, under the same budget.
+    pub fn with_panes(&self, panes: Vec<Pane>, budget: u64) -> Arc<Self> {
+        Arc::new(Self::new(self.rows.clone(), panes, self.overhang, budget))
     }
 
     /// The size of a row of one pane; for objects, about that.

@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::dtype::DType;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Nulls {
@@ -15,6 +17,11 @@ pub enum Nulls {
 }
 
 impl Nulls {
+    /// Whether a null in a field of `dtype` has a place in a batch.
+    pub fn allows_null(self, dtype: DType) -> bool {
+        self == Self::Mask || (self == Self::Keep && dtype.is_float())
+    }
+
     /// Whether a stored NaN, and a column that a file lacks, count as null.
     pub fn is_lenient(self) -> bool {
         matches!(self, Self::Skip | Self::Mask)
@@ -107,6 +114,8 @@ pub struct Field {
     pub has_mask: bool,
     pub is_target: bool,
     pub scale: Option<Arc<Scale>>,
+    /// The field's own dtype, where its pane is float64 so that scaling loses no digits.
+    pub narrow_to: Option<DType>,
 }
 
 impl Field {

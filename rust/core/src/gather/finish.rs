@@ -4,6 +4,8 @@ use std::hint::select_unpredictable;
 
 use half::f16;
 
+use crate::Result;
+use crate::buffer::Buffer;
 use crate::dtype::DType;
 
 /// Short rows are repeated up to this many values, so that the scaling loop fills whole vectors.
@@ -29,6 +31,18 @@ impl Real for f64 {
     fn narrow(wide: f64) -> Self {
         wide
     }
+}
+
+/// Float64 values as the shorter float `dtype`.
+pub fn narrowed(wide: &[u8], dtype: DType) -> Result<Buffer> {
+    fn typed<T: Real>(wide: &[f64]) -> Result<Buffer> {
+        let mut out = Buffer::new(wide.len() * size_of::<T>())?;
+        let slots = bytemuck::cast_slice_mut(&mut out).iter_mut();
+        slots.zip(wide).for_each(|(slot, &value)| *slot = T::narrow(value));
+        Ok(out)
+    }
+    let wide = bytemuck::cast_slice(wide);
+    if dtype.size() == 2 { typed::<f16>(wide) } else { typed::<f32>(wide) }
 }
 
 /// Means and inverse spreads of whole rows.

@@ -6,7 +6,7 @@ use arrow_array::{Array, ArrayRef, UInt64Array, new_null_array};
 
 use super::copy::copy;
 use super::field::{Field, Nulls};
-use super::finish::{Finish, Tile};
+use super::finish::{Finish, Tile, narrowed};
 use super::pieces::Piece;
 use crate::buffer::Buffer;
 use crate::cache::Block;
@@ -204,10 +204,15 @@ impl<'a> Canvas<'a> {
                         .filter(|place| nulls.get_bit(source_row(row) * self.width + place))
                     {
                         let value = row * self.width + place;
-                        let Some(mask) = mask.as_deref_mut().filter(|_| forgives) else {
+                        let stays_nan = self.field.nulls == Nulls::Keep && dtype.is_float();
+                        let Some(mask) = mask.as_deref_mut().filter(|_| forgives || stays_nan)
+                        else {
                             return Err(refuse(row, place));
                         };
                         mask[value] = 0;
+                        if stays_nan {
+                            continue;
+                        }
                         out[value * dtype.size()..][..dtype.size()]
                             .copy_from_slice(&self.field.fill);
                     }
@@ -236,7 +241,10 @@ impl<'a> Canvas<'a> {
     pub fn finish(self, outputs: &mut Vec<Output>) -> Result<()> {
         let shape = [&[self.samples], &self.field.shape[..]].concat();
         let values = match self.contents {
-            Contents::Fixed(dtype, values) => Values::Fixed(dtype, values.buffer),
+            Contents::Fixed(dtype, values) => match self.field.narrow_to {
+                Some(narrow) => Values::Fixed(narrow, narrowed(&values.buffer, narrow)?),
+                None => Values::Fixed(dtype, values.buffer),
+            },
             Contents::Objects(column, parts) => {
                 let (padding, parts) =
                     (new_null_array(&column.carrier(), 1), std::mem::take(&mut *lock(&parts)));

@@ -16,18 +16,24 @@ use crate::{Error, Result, nested};
 pub type RowRanges = Vec<Range<u64>>;
 
 /// Appends `range`, which starts no earlier than the last one, joining the two if they touch.
-pub fn extend(ranges: &mut RowRanges, range: Range<u64>) {
+pub fn extend<T: Ord + Copy>(ranges: &mut Vec<Range<T>>, range: Range<T>) {
     match ranges.last_mut() {
-        Some(last) if range.start <= last.end => last.end = last.end.max(range.end),
         _ if range.is_empty() => {}
+        Some(last) if range.start <= last.end => last.end = last.end.max(range.end),
         _ => ranges.push(range),
     }
 }
 
-pub fn union(mut ranges: RowRanges) -> RowRanges {
-    ranges.sort_unstable_by_key(|range| range.start);
-    let mut joined = Vec::new();
-    ranges.into_iter().for_each(|range| extend(&mut joined, range));
+/// Sorted, disjoint ranges that cover what `ranges` do. It joins them as they come, so memory
+/// follows the size of the result rather than their number.
+pub fn union<T: Ord + Copy>(ranges: impl IntoIterator<Item = Range<T>>) -> Vec<Range<T>> {
+    let (mut ranges, mut joined) = (ranges.into_iter().peekable(), Vec::new());
+    while ranges.peek().is_some() {
+        let mut all: Vec<Range<T>> = std::mem::take(&mut joined);
+        all.extend(ranges.by_ref().take(all.len().max(4096)));
+        all.sort_by_key(|range| range.start);
+        all.into_iter().for_each(|range| extend(&mut joined, range));
+    }
     joined
 }
 

@@ -198,6 +198,13 @@ fn possible_changes(array: &ArrayRef, edges: &mut Vec<usize>) {
             }
         }
     }
+    // A path key, or a long series, repeats one text: its bytes then equal themselves shifted.
+    fn is_constant(texts: &arrow_array::BinaryArray) -> bool {
+        let (offsets, len) = (texts.offsets(), texts.value(0).len());
+        let bytes = &texts.value_data()[offsets.first() as usize..offsets.last() as usize];
+        offsets.lengths().fold(true, |same, own| same & (own == len))
+            && bytes[len..] == bytes[..bytes.len() - len]
+    }
     if array.null_count() > 0 {
         edges.extend((1..array.len()).filter(|&row| array.is_null(row - 1) != array.is_null(row)));
     }
@@ -206,6 +213,7 @@ fn possible_changes(array: &ArrayRef, edges: &mut Vec<usize>) {
         Some(4) => differing::<u32>(&raw_bytes(array), edges),
         Some(2) => differing::<u16>(&raw_bytes(array), edges),
         _ => match keys::as_bytes(array) {
+            Some(texts) if is_constant(&texts) => {}
             Some(texts) => edges
                 .extend((1..texts.len()).filter(|&row| texts.value(row - 1) != texts.value(row))),
             None => differing::<u8>(&raw_bytes(array), edges),

@@ -7,6 +7,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::Pass;
 use super::nulls::RowRanges;
+use crate::cast::nan_to_null;
 use crate::keys::{self, KeyList};
 use crate::{Error, Result, nested};
 
@@ -45,8 +46,9 @@ pub fn scan(
 ) -> Result<KeyList> {
     let scan_chunk = |chunk| {
         let (mut found, mut key) = (HashSet::<Box<[u8]>>::default(), Vec::new());
-        super::read_ranges(pass.rows, &wanted(chunk), &[column], &mut |_, arrays| {
-            let values = nested::innermost(&arrays[0]);
+        super::read_ranges(pass.rows, &wanted(chunk), &[column], &mut |first, arrays| {
+            let values = nan_to_null(&nested::innermost(&arrays[0]));
+            let values = values.map_err(|misfit| pass.rows.misfit(column, first, misfit))?;
             for row in (0..values.len()).filter(|&row| values.is_valid(row)) {
                 keys::encode_row(std::slice::from_ref(&values), row, &mut key);
                 if !found.contains(key.as_slice()) {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
-use arrow_array::{Array, ArrayRef, Int64Array};
+use arrow_array::{Array, ArrayRef, StringArray};
 use indexmap::IndexSet;
 
 use super::convert::convert;
@@ -54,6 +54,21 @@ pub fn all_names(files: &[ParquetFile]) -> IndexSet<String> {
     let keys =
         files.iter().flat_map(|file| path_keys::in_path(&file.object.name[file.object.root_len..]));
     stored.chain(keys.map(|(key, _)| key)).collect()
+}
+
+/// The folder that was given, or else the deepest one that holds all files and folders given.
+pub fn common_root(files: &[ParquetFile]) -> &str {
+    fn folder(path: &str) -> &str {
+        path.rfind('/').map_or("", |slash| &path[..=slash])
+    }
+    let roots = files.iter().map(|file| folder(&file.object.name[..file.object.root_len]));
+    let common = roots.reduce(|mut common, root| {
+        while !root.starts_with(common) {
+            common = folder(&common[..common.len() - 1]);
+        }
+        common
+    });
+    common.unwrap_or_default()
 }
 
 fn no_such_column(name: &str, files: &[ParquetFile]) -> Error {
@@ -211,8 +226,11 @@ pub fn resolve(request: &Request, files: &[ParquetFile]) -> Result<(Column, Vec<
             return Ok((flat(Scalar::Fixed(DType::INT64)), vec![Origin::RowNumber; files.len()]));
         }
         None if name == FILE_COLUMN => {
-            let number = |file| Origin::Constant(Arc::new(Int64Array::from(vec![file as i64])));
-            return Ok((flat(Scalar::Fixed(DType::INT64)), (0..files.len()).map(number).collect()));
+            let root = common_root(files).len();
+            let path = |file: &ParquetFile| {
+                Origin::Constant(Arc::new(StringArray::from(vec![&file.object.name[root..]])))
+            };
+            return Ok((flat(Scalar::Text), files.iter().map(path).collect()));
         }
         None => return Err(no_such_column(name, files)),
     };

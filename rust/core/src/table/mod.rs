@@ -14,7 +14,7 @@ use std::sync::Arc;
 use arrow_array::ArrayRef;
 use arrow_schema::DataType;
 
-pub use columns::Request;
+pub use columns::{Request, common_root};
 pub use convert::convert;
 pub use describe::describe;
 pub use open::{Location, Options, REMOTE_READERS, reading_pool};
@@ -29,7 +29,7 @@ use crate::{Error, Result, nested};
 /// Columns to read together. Each has a page or two in memory, so more would not stay bounded.
 pub const BUNDLE: usize = 8;
 
-/// The number of a row's file.
+/// The path of a row's file below `common_root`. It stays the same as files come and go.
 pub const FILE_COLUMN: &str = "__file__";
 /// The number of a stored row among all files. The elements of an exploded list share it.
 pub const ROW_COLUMN: &str = "__row__";

@@ -50,6 +50,7 @@ impl Table {
             columns.iter().filter_map(|&column| self.stored(part, column)).collect();
         let mut readers = LeafReader::open_all(&chunks, rows.clone())?;
         let batch_rows = LeafReader::batch_rows(&chunks);
+        let mut constants = std::collections::HashMap::new();
         for first in rows.clone().step_by(batch_rows as usize) {
             let len = batch_rows.min(rows.end - first) as usize;
             let mut decoded = readers.iter_mut().map(LeafReader::next);
@@ -63,7 +64,10 @@ impl Table {
                         *scalar,
                     ),
                     Origin::Constant(value) => {
-                        take(value, &UInt32Array::from(vec![0; len]), None).map_err(Misfit::from)
+                        // The first batch is the longest.
+                        let repeat = || take(value, &UInt32Array::from(vec![0; len]), None);
+                        let repeated = constants.entry(column).or_insert_with(repeat).as_ref();
+                        repeated.map(|array| array.slice(0, len)).map_err(Misfit::from)
                     }
                     Origin::RowNumber => {
                         let first = (part.first_stored + first) as i64;

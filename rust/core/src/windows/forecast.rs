@@ -5,15 +5,17 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
+use super::holes::searches_of;
 use super::layout::{column_of, share};
 use super::open::time_pane;
 use super::{Input, View};
 use crate::cache::store::{Pane, Store};
+use crate::cast::Misfit;
 use crate::gather::Field;
 use crate::plan::{Plan, Run};
 use crate::scan::series::SeriesColumns;
 use crate::scan::time::Clock;
-use crate::scan::{Pass, read_ranges};
+use crate::scan::{Pass, nulls, read_ranges};
 use crate::sorting::Ordered;
 use crate::table::{self, Location, Options, Request, Rows};
 use crate::{Error, Result, Watch};
@@ -150,7 +152,7 @@ impl View {
     }
 
     /// By series, the rows of `future` that are later than the series' last.
-    fn match_future(&self, future: &Input, watch: &Watch) -> Result<Vec<Range<i64>>> {
+    fn match_future(&self, future: &Input, pass: &Pass<'_>) -> Result<Vec<Range<i64>>> {
         let data = &*self.data;
         let by_key: HashMap<_, _> = future.series.keys.iter().zip(0..).collect();
         let (mut rows, mut owners) =
@@ -168,19 +170,15 @@ impl View {
         let last_rows: Vec<_> =
             self.plan.runs().map(|run| run.anchor as u64 - 1..run.anchor as u64).collect();
         let mut last_ticks = vec![0; data.series.len()];
-        data.pass(watch, |pass| {
+        data.pass(pass.watch, |pass| {
             visit_ticks(pass, clock, &last_rows, |row, tick| {
                 last_ticks[data.series.of_row(row)] = tick
             })
         })?;
-        let pass = Pass {
-            rows: &*future.rows,
-            pool: &*table::reading_pool(future.rows.is_remote(), data.resources.threads)?,
-            watch,
-        };
+
         let SeriesColumns { max_gap, .. } = data.columns;
         visit_ticks(
-            &pass,
+            pass,
             future_clock,
             std::slice::from_ref(&(0..future.rows.num_rows())),
             |row, tick| {
@@ -200,7 +198,9 @@ impl View {
 
     fn with_future(mut self, place: Place, watch: &Watch) -> Result<Self> {
         let (data, future) = (self.data.clone(), self.open_future(place, watch)?);
-        let rows = self.match_future(&future, watch)?;
+        let pool = table::reading_pool(future.rows.is_remote(), data.resources.threads)?;
+        let pass = Pass { rows: &*future.rows, pool: &pool, watch };
+        let rows = self.match_future(&future, &pass)?;
         for field in &self.fields {
             let mut each = self.plan.runs().map(|run| data.segments.get(run.segment).series);
             if let Some(series) =
@@ -220,7 +220,7 @@ impl View {
         };
         let mut panes = Vec::new();
         for field in self.fields.iter_mut().filter(|field| rows_ahead(field) > 0) {
-            let mut pane = data.store.panes[field.pane].clone();
+            let mut pane = self.stores[0].panes[field.pane].clone();
             match &mut pane {
                 Pane::Fixed { members, .. } => members
                     .iter_mut()
@@ -233,11 +233,39 @@ impl View {
                     .map(|&column| rows.columns()[column].lists.len())
                     .collect::<Vec<_>>()
             };
-            if depth(&*future.rows, &pane) != depth(&*data.rows, &data.store.panes[field.pane]) {
+            if depth(&*future.rows, &pane) != depth(&*data.rows, &self.stores[0].panes[field.pane])
+            {
                 return Err(Error::Data(format!(
                     "the columns of '{}' are lists in only one of the data and `future`",
                     field.name
                 )));
+            }
+            let searches = searches_of(field, &pane, &*future.rows);
+            for (search, found) in searches.iter().zip(nulls::scan(&pass, &searches)?) {
+                let offsets = || {
+                    field
+                        .offsets
+                        .iter()
+                        .filter(|run| run.first >= 0)
+                        .flat_map(|run| run.stretches())
+                };
+                let read = rows.iter().filter(|rows| !rows.is_empty()).flat_map(|rows| {
+                    offsets().map(|offsets| {
+                        (rows.start + offsets.start) as u64..(rows.start + offsets.end) as u64
+                    })
+                });
+                let first_null = |read: Range<u64>| {
+                    let nulls =
+                        found.get(found.partition_point(|nulls| nulls.end <= read.start))?;
+                    (nulls.start < read.end).then(|| nulls.start.max(read.start))
+                };
+                if let Some(row) = read.filter_map(first_null).next() {
+                    let why = format!(
+                        "is null, but '{}' needs that future value. Fill it in, or give the field nulls=\"mask\"",
+                        field.name
+                    );
+                    return Err(future.rows.misfit(search.column, row, Misfit { at: 0, why }));
+                }
             }
             field.future_pane = Some(share(&mut panes, pane));
         }

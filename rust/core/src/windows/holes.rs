@@ -20,6 +20,21 @@ struct Hole {
     search: usize,
 }
 
+/// What must be known about the columns of `field` before a batch is made of them.
+pub fn searches_of(field: &Field, pane: &Pane, rows: &dyn Rows) -> Vec<NullSearch> {
+    let (members, nulls) = match pane {
+        Pane::Fixed { members, dtype, .. } => (members.clone(), !field.nulls.allows_null(*dtype)),
+        Pane::Objects { column } => {
+            (vec![Member::flat(*column)], matches!(field.nulls, Nulls::Error | Nulls::Skip))
+        }
+    };
+    let search = |Member { column, shape, .. }| {
+        let is_float = rows.columns()[column].scalar.fixed().is_some_and(|dtype| dtype.is_float());
+        NullSearch { column, shape, nulls, nans: is_float && field.nulls == Nulls::Skip }
+    };
+    members.into_iter().filter(|member| nulls || !member.shape.is_empty()).map(search).collect()
+}
+
 #[derive(Default)]
 pub struct Holes {
     holes: Vec<Hole>,
@@ -31,28 +46,8 @@ impl Holes {
     pub fn find(layout: &Layout, pass: &Pass<'_>, saved: &Saved) -> Result<Self> {
         let (mut holes, mut searches) = (Vec::new(), Vec::new());
         for field in &layout.fields {
-            let (members, nulls) = match &layout.panes[field.pane] {
-                Pane::Fixed { members, tells_nulls, .. } => {
-                    (members.clone(), *tells_nulls && field.nulls != Nulls::Mask)
-                }
-                &Pane::Objects { column } => (
-                    vec![Member { column, shape: Vec::new(), vocabulary: None }],
-                    matches!(field.nulls, Nulls::Error | Nulls::Skip),
-                ),
-            };
-            for Member { column, shape, .. } in
-                members.into_iter().filter(|member| nulls || !member.shape.is_empty())
-            {
-                let is_float = pass.rows.columns()[column]
-                    .scalar
-                    .fixed()
-                    .is_some_and(|dtype| dtype.is_float());
-                let wanted = NullSearch {
-                    column,
-                    shape,
-                    nulls,
-                    nans: is_float && field.nulls == Nulls::Skip,
-                };
+            for wanted in searches_of(field, &layout.panes[field.pane], pass.rows) {
+                let column = wanted.column;
                 let search =
                     searches.iter().position(|known| *known == wanted).unwrap_or(searches.len());
                 searches.extend((search == searches.len()).then_some(wanted));
@@ -107,9 +102,7 @@ impl Holes {
                 let hits = skipped
                     .iter()
                     .flat_map(|(hole, field)| self.hits(hole, field, segments.get(segment)));
-                let mut banned: Vec<_> = hits.map(|(_, anchors)| anchors).collect();
-                banned.sort_unstable_by_key(|anchors| anchors.start);
-                banned
+                nulls::union(hits.map(|(_, anchors)| anchors))
             });
         }
         for (hole, field) in refused {

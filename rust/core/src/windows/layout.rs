@@ -138,16 +138,28 @@ fn pane_of(
                 saved.child("shape", &column).or_compute(|| nulls::first_shape(rows, column))?
             }
         };
-        Ok(Member { column, shape, vocabulary: vocabularies.get(&column).cloned() })
+        Ok(Member {
+            column,
+            shape,
+            vocabulary: vocabularies.get(&column).cloned(),
+            nan_is_null: false,
+        })
     };
-    let members = columns.into_iter().map(member).collect::<Result<Vec<_>>>()?;
+    let mut members = columns.into_iter().map(member).collect::<Result<Vec<_>>>()?;
     let dtype = dtype_of(field, spec.dtype, &members, rows)?;
     let shape = if field.has_column_axis {
         vec![members.iter().map(Member::width).sum()]
     } else {
         members[0].shape.clone()
     };
-    let tells_nulls = !(dtype.is_float() && matches!(field.nulls, Nulls::Keep | Nulls::Mask));
+    for member in &mut members {
+        member.nan_is_null =
+            field.nulls.is_lenient() && (member.vocabulary.is_some() || !dtype.is_float());
+    }
+    // Among floats NaN is mark enough, unless a mask must tell a null from a stored NaN.
+    let is_marked =
+        field.nulls == Nulls::Mask || (field.nulls == Nulls::Keep && spec.pad.is_none());
+    let tells_nulls = !(dtype.is_float() && is_marked);
     Ok((Pane::Fixed { dtype, members, tells_nulls }, shape))
 }
 

@@ -5,6 +5,7 @@ mod holes;
 mod layout;
 mod open;
 mod origin;
+mod scaling;
 mod scope;
 pub mod spec;
 mod statistics;

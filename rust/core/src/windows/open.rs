@@ -122,7 +122,7 @@ impl Dataset {
 pub(super) fn time_pane(clock: crate::scan::time::Clock) -> Pane {
     Pane::Fixed {
         dtype: clock.dtype,
-        members: vec![Member { column: clock.column, shape: Vec::new(), vocabulary: None }],
+        members: vec![Member::flat(clock.column)],
         tells_nulls: false,
     }
 }

@@ -8,7 +8,7 @@ use foldhash::{HashMap, HashMapExt};
 use serde::Deserialize;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::statistics::Supplied;
+use super::scaling::Supplied;
 use super::{Dataset, View};
 use crate::dtype::Scalar;
 use crate::plan::{Plan, Run};
@@ -60,6 +60,8 @@ pub enum Step {
 pub struct Scope {
     members: Option<Arc<[bool]>>,
     bounds: Option<Arc<[Range<i64>]>>,
+    /// How many splits by series led here. Each hashes anew, or it would find the same cut again.
+    shares: u64,
     /// Only each series' last window is kept.
     pub is_last: bool,
 }
@@ -141,10 +143,16 @@ impl View {
                 }
                 Ok(self.with_members(|series| members[series]))
             }
-            Step::Share { start, end, seed } => Ok(self.with_members(|series| {
-                let hash = xxh3_64_with_seed(data.series.keys.get(series), seed);
-                (start..end).contains(&((hash >> 11) as f64 / (1u64 << 53) as f64))
-            })),
+            Step::Share { start, end, seed } => {
+                let seed =
+                    (0..self.scope.shares).fold(seed, |seed, _| xxh3_64_with_seed(b"part", seed));
+                let mut part = self.with_members(|series| {
+                    let hash = xxh3_64_with_seed(data.series.keys.get(series), seed);
+                    (start..end).contains(&((hash >> 11) as f64 / (1u64 << 53) as f64))
+                });
+                part.scope.shares += 1;
+                Ok(part)
+            }
             Step::Last => {
                 let series_of = |run: usize| {
                     (run < self.plan.num_runs())

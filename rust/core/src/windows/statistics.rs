@@ -1,24 +1,20 @@
-//! What is fitted on a view's own rows (statistics, vocabularies), and scaling by statistics.
+//! What is fitted on a view's own rows: statistics and vocabularies.
 
-use std::collections::HashMap;
 use std::ops::Range;
-use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::Float64Type;
 use arrow_array::{Array, Float64Array};
-use serde::Deserialize;
 
 use super::View;
 use crate::cache::store::{Member, Pane};
 use crate::dtype::DType;
-use crate::gather::{Field, Output, Scale};
+use crate::gather::{Field, Output};
 use crate::keys::{self, KeyList};
-use crate::scan::nulls::{self, RowRanges};
+use crate::scan::nulls::RowRanges;
 use crate::scan::{read_ranges, vocabulary};
 use crate::table::BUNDLE;
-use crate::value::Value;
-use crate::{Error, Result, Watch};
+use crate::{Result, Watch};
 
 #[derive(Clone, Copy, Default)]
 struct Moments {
@@ -59,37 +55,17 @@ impl Moments {
     }
 }
 
-/// One column's statistics: a value for each element, and in `Supplied::by_series` for each series.
-#[derive(Deserialize)]
-pub struct Fitted {
-    mean: Vec<f64>,
-    std: Vec<f64>,
-    /// Where it is 0 for a series, the overall statistics stand in.
-    count: Option<Vec<f64>>,
-}
-
-#[derive(Deserialize)]
-pub struct Supplied {
-    overall: HashMap<String, Fitted>,
-    keys: Option<Vec<Vec<Value>>>,
-    by_series: HashMap<String, Fitted>,
-}
-
 impl View {
     /// The rows among `rows` that some window reads, short of the view's upper bound.
     fn touched(&self, rows: Range<u64>) -> RowRanges {
         let (plan, stride, reach) = (&*self.plan, self.plan.stride, self.reach());
         let first = plan.partition_point(|index| self.rows_of(index, reach).end <= rows.start);
         let end = plan.partition_point(|index| self.rows_of(index, reach).start < rows.end);
-        let mut ranges = Vec::new();
-        for run in (first < end)
-            .then(|| plan.run_of(first)..=plan.run_of(end - 1))
-            .into_iter()
-            .flatten()
-            .map(|run| plan.run(run))
-        {
+        let mut is_read = vec![false; (rows.end - rows.start) as usize];
+        let runs = if first < end { plan.run_of(first)..plan.run_of(end - 1) + 1 } else { 0..0 };
+        for run in runs.map(|run| plan.run(run)) {
             let segment = self.data.segments.get(run.segment);
-            let (bounds, mut own) = (self.scope.bounds(segment.series), Vec::new());
+            let bounds = self.scope.bounds(segment.series);
             for offsets in self.fields.iter().flat_map(|field| &field.offsets) {
                 let low = segment.start.max(rows.start as i64).max(if offsets.is_target {
                     bounds.start
@@ -97,7 +73,8 @@ impl View {
                     0
                 });
                 let high = segment.end.min(rows.end as i64).min(bounds.end);
-                for stretch in offsets.stretches() {
+                let place = |row: i64| (row.clamp(low, high) - rows.start as i64) as usize;
+                for stretch in offsets.stretches().filter(|_| low < high) {
                     let near = run.within(low - stretch.end + 1..high - stretch.start, stride);
                     // Where neighbouring windows touch, a run reads one unbroken range.
                     let together = if stride as i64 <= stretch.end - stretch.start {
@@ -105,22 +82,24 @@ impl View {
                     } else {
                         1
                     };
-                    own.extend((0..near.count / together).map(|number| {
+                    for number in 0..near.count / together {
                         let anchor = near.anchor + (number * stride) as i64;
-                        (anchor + stretch.start).max(low) as u64
-                            ..(anchor + ((together - 1) * stride) as i64 + stretch.end)
-                                .min(high)
-                                .max(low) as u64
-                    }));
+                        let last = anchor + ((together - 1) * stride) as i64;
+                        is_read[place(anchor + stretch.start)..place(last + stretch.end)]
+                            .fill(true);
+                    }
                 }
-                own = nulls::union(own);
             }
-            ranges.extend(own);
         }
-        nulls::union(ranges)
+        let mut start = rows.start;
+        let alike = is_read.chunk_by(|a, b| a == b).filter_map(|alike| {
+            start += alike.len() as u64;
+            alike[0].then(|| start - alike.len() as u64..start)
+        });
+        alike.collect()
     }
 
-    fn scalable(&self, field: &Field) -> Option<&[Member]> {
+    pub(super) fn scalable(&self, field: &Field) -> Option<&[Member]> {
         match &self.stores[0].panes[field.pane] {
             Pane::Fixed { dtype, members, .. }
                 if dtype.is_float() && members.iter().any(|member| member.vocabulary.is_none()) =>
@@ -131,7 +110,7 @@ impl View {
         }
     }
 
-    fn name_of(&self, member: &Member) -> &str {
+    pub(super) fn name_of(&self, member: &Member) -> &str {
         &self.data.rows.columns()[member.column].name
     }
 
@@ -241,85 +220,11 @@ impl View {
         Ok((self.data.keys_of(series.into_iter())?, columns))
     }
 
-    fn series_with_windows(&self) -> Vec<usize> {
+    pub(super) fn series_with_windows(&self) -> Vec<usize> {
         let mut series: Vec<_> =
             self.plan.runs().map(|run| self.data.segments.get(run.segment).series).collect();
         series.dedup();
         series
-    }
-
-    pub(super) fn series_without_statistics(&self) -> u64 {
-        let fitted = self.fields.iter().find_map(|field| field.scale.as_ref()?.fitted.as_ref());
-        fitted.map_or(0, |fitted| {
-            self.series_with_windows().into_iter().filter(|&series| !fitted[series]).count() as u64
-        })
-    }
-
-    pub(super) fn scaled(&self, supplied: &Supplied) -> Result<Self> {
-        // For each series, its place among the supplied ones.
-        let places = supplied.keys.as_ref().map(|keys| {
-            let mut places = vec![None; self.data.series.len()];
-            for (place, series) in self.data.find_series(keys).into_iter().enumerate() {
-                series.into_iter().for_each(|series| places[series] = Some(place));
-            }
-            places
-        });
-        let mut view = self.clone();
-        for field in view.fields.iter_mut().chain(&mut view.dropped_targets) {
-            let Some(members) = self.scalable(field) else { continue };
-            let (mut means, mut spreads) = (Vec::new(), Vec::new());
-            for &place in places.as_deref().unwrap_or(&[None]) {
-                for member in members {
-                    for element in 0..member.width() {
-                        let (mean, std) = if member.vocabulary.is_some() {
-                            (0.0, 1.0)
-                        } else {
-                            supplied.find(self.name_of(member), member.width(), place, element)?
-                        };
-                        means.push(mean);
-                        // A constant column is only centred.
-                        spreads.push(if std > f64::MIN_POSITIVE { std } else { 1.0 });
-                    }
-                }
-            }
-            let fitted = places.as_ref().map(|places| places.iter().map(Option::is_some).collect());
-            field.scale = Some(Arc::new(Scale { means, spreads, fitted }));
-        }
-        if view.fields.iter().chain(&view.dropped_targets).all(|field| field.scale.is_none()) {
-            return Err(Error::Argument(
-                "no field holds floats, so there is nothing to scale; pass dtype=\"float32\""
-                    .into(),
-            ));
-        }
-        Ok(view)
-    }
-
-    /// The mean and the spread that a row of `field` was scaled by in each window, as [B, 2, values].
-    pub fn scale_of(&self, field: &str, indices: &[i64]) -> Result<Output> {
-        self.check_indices(indices)?;
-        // A forecast has no targets, yet it is predictions of those that users unscale.
-        let scaled = || {
-            self.fields
-                .iter()
-                .chain(&self.dropped_targets)
-                .filter_map(|field| Some((field, field.scale.as_ref()?)))
-        };
-        let Some((field, scale)) = scaled().find(|(known, _)| known.name == field) else {
-            let names: Vec<_> = scaled().map(|(field, _)| &field.name).collect();
-            return Err(Error::Argument(format!(
-                "'{field}' is not a scaled field of this source; those are {names:?}"
-            )));
-        };
-        let width = self.stores[0].panes[field.pane].width();
-        let of_window = |&index: &i64| {
-            <[_; 2]>::from(scale.of(self.window(index as u64).segment.series, width)).concat()
-        };
-        Output::of_numbers(
-            &field.name,
-            DType::FLOAT64,
-            vec![indices.len(), 2, width],
-            &indices.iter().flat_map(of_window).collect::<Vec<_>>(),
-        )
     }
 
     /// The values of each coded column: those in use, or with `refit` those of this view's rows.
@@ -343,45 +248,5 @@ impl View {
             false => output(column, &known.values),
         });
         each.collect()
-    }
-}
-
-impl Supplied {
-    fn find(
-        &self,
-        column: &str,
-        width: usize,
-        series: Option<usize>,
-        element: usize,
-    ) -> Result<(f64, f64)> {
-        let pick = |fitted: &Fitted, sets: usize, set: usize| {
-            let len = fitted.mean.len();
-            if fitted.std.len() != len
-                || fitted.count.as_ref().is_some_and(|count| count.len() != len)
-                || ![sets, sets * width].contains(&len)
-            {
-                return Err(Error::Argument(format!(
-                    "the statistics of '{column}' need {} means and as many stds, or {sets} for all its elements",
-                    sets * width
-                )));
-            }
-            let at = if len == sets { set } else { set * width + element };
-            Ok((
-                fitted.count.as_ref().is_none_or(|count| count[at] > 0.0),
-                (fitted.mean[at], fitted.std[at]),
-            ))
-        };
-        if let Some(((fitted, keys), series)) =
-            self.by_series.get(column).zip(self.keys.as_ref()).zip(series)
-            && let (true, own) = pick(fitted, keys.len(), series)?
-        {
-            return Ok(own);
-        }
-        let absent = || {
-            Error::Argument(format!(
-                "the statistics lack column '{column}'. Add its mean and std; 0 and 1 leave it as it is"
-            ))
-        };
-        Ok(pick(self.overall.get(column).ok_or_else(absent)?, 1, 0)?.1)
     }
 }

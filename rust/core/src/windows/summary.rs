@@ -49,7 +49,13 @@ impl View {
         self.fields
             .iter()
             .map(|field| {
-                (field.name.clone(), field.shape.clone(), dtype(&self.stores[0].panes[field.pane]))
+                (
+                    field.name.clone(),
+                    field.shape.clone(),
+                    field
+                        .narrow_to
+                        .map_or_else(|| dtype(&self.stores[0].panes[field.pane]), String::from),
+                )
             })
             .collect()
     }
