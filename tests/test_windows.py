@@ -331,3 +331,9 @@ def test_a_map_may_add_to_a_batch_but_not_reorder_it(path):
     assert windows.map(lambda batch: batch | {"weight": 0.5})[0]["weight"] == 0.5
     with pytest.raises(ValueError, match="their order"):
         windows.map(lambda batch: {key: part[::-1] for key, part in batch.items()}).take([0, 1])
+
+
+def test_reordered_rows_have_another_fingerprint(tmp_path):
+    values = np.random.default_rng(0).random(5000)
+    paths = [write(tmp_path / f"{n}.parquet", {"x": values[::n]}) for n in (1, -1)]
+    assert len({Windows(path, inputs="x", context=2).fingerprint for path in paths}) == 2

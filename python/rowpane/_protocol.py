@@ -1,6 +1,6 @@
 """What a loader asks of a source."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
@@ -72,7 +72,12 @@ class NativeSource(Protocol):
 
 def part_of(batch: Batch, which: int | slice) -> Batch:
     """One sample of a batch, or some, without a copy."""
-    return {
-        key: part_of(values, which) if isinstance(values, dict) else values[which]
-        for key, values in batch.items()
-    }
+
+    def part(values: Any) -> Any:
+        if isinstance(values, Mapping):
+            return {key: part(inner) for key, inner in values.items()}
+        # What a user's function added for the whole batch is kept as it is.
+        is_per_sample = isinstance(values, list | tuple) or getattr(values, "ndim", 0) > 0
+        return values[which] if is_per_sample else values
+
+    return {key: part(values) for key, values in batch.items()}

@@ -14,8 +14,7 @@ from torch.utils.data._utils.collate import default_collate_fn_map
 from rowpane import _core
 from rowpane._background import turns_of
 from rowpane._loader import check_source
-from rowpane._protocol import Batch, Source
-from rowpane._source import row_of
+from rowpane._protocol import Batch, Source, part_of
 from rowpane.torch._collate import collate
 from rowpane.torch._tensors import for_transfer, to_tensors
 
@@ -51,14 +50,14 @@ class Samples(UserList[Batch]):
 
     @cached_property
     def _first(self) -> Batch:
-        first = _Sample(row_of(self._batch, 0))
+        first = _Sample(part_of(self._batch, 0))
         self._first_as_given = _entries(first)
         return first
 
     @cached_property
     def data(self) -> list[Batch]:  # type: ignore[override]
         count = len(self._batch["sample_index"])
-        return [_Sample(row_of(self._batch, at)) if at else self._first for at in range(count)]
+        return [_Sample(part_of(self._batch, at)) if at else self._first for at in range(count)]
 
     @property
     def whole(self) -> Batch | None:
@@ -109,7 +108,7 @@ class Dataset(torch.utils.data.Dataset[Batch]):
         """One sample; or a batch, for a sequence of indices."""
         if np.ndim(index) > 0:
             return dict(for_transfer(self._take(index)))
-        return dict(row_of(self._take([operator.index(index)]), 0))
+        return dict(part_of(self._take([operator.index(index)]), 0))
 
     def __getitems__(self, indices: Sequence[int]) -> Samples:
         return Samples.of(self._take(indices))

@@ -34,7 +34,7 @@ const MOST_VALUES_PER_CHUNK: u64 = 1 << 36;
 const MOST_EXPANSION: u64 = 1 << 23;
 /// The widest fixed-size bytes in a chunk that is too small to hold one.
 const MOST_NULL_WIDTH: u64 = 16 << 20;
-/// One request of this size holds most footers whole.
+/// One request of this size holds most footers whole. Fingerprints hash it: it must never change.
 const FOOTER_GUESS: u64 = 16 << 10;
 
 /// One column of one row group.
@@ -71,6 +71,8 @@ pub struct ParquetFile {
     pub row_groups: Vec<RowGroup>,
     /// Stands for the content: it survives a copy, and covers the statistics of every chunk.
     pub footer_hash: u64,
+    /// Mostly covers some data too, which tells apart rows that were only reordered.
+    pub tail_hash: u64,
     pub writer: Option<String>,
 }
 
@@ -119,7 +121,8 @@ pub fn read(
     files.into_iter().collect()
 }
 
-fn footer_bytes(object: &Object) -> Result<Bytes> {
+/// The footer, and the end of the file.
+fn footer_bytes(object: &Object) -> Result<(Bytes, Bytes)> {
     let tail = object.read(object.size.saturating_sub(FOOTER_GUESS)..object.size)?;
     let Some((before, last)) = tail.split_last_chunk() else {
         return Err(damaged(object, format_args!("it holds only {} bytes", object.size)));
@@ -135,8 +138,8 @@ fn footer_bytes(object: &Object) -> Result<Bytes> {
         return Err(damaged(object, format_args!("its footer claims to be {len} bytes long")));
     }
     match before.len().checked_sub(len) {
-        Some(start) => Ok(tail.slice(start..before.len())),
-        None => object.read(end - len as u64..end),
+        Some(start) => Ok((tail.slice(start..before.len()), tail)),
+        None => Ok((object.read(end - len as u64..end)?, tail)),
     }
 }
 
@@ -154,11 +157,11 @@ fn read_file(
     let bad = |why: parquet::errors::ParquetError| damaged(object, why);
     let options = ParquetMetaDataOptions::new().with_encoding_stats_as_mask(false);
     // Hive and some exporters leave a file of no bytes for a task that had no rows.
-    let (footer, bytes) = if object.size == 0 {
-        (blank_footer(), Bytes::new())
+    let (footer, bytes, tail) = if object.size == 0 {
+        (blank_footer(), Bytes::new(), Bytes::new())
     } else {
-        let bytes = footer_bytes(object)?;
-        (ParquetMetaDataReader::decode_metadata_with_options(&bytes, Some(&options)), bytes)
+        let (bytes, tail) = footer_bytes(object)?;
+        (ParquetMetaDataReader::decode_metadata_with_options(&bytes, Some(&options)), bytes, tail)
     };
     let footer = footer.map_err(bad)?;
     let file = footer.file_metadata();
@@ -191,6 +194,7 @@ fn read_file(
         kept,
         row_groups,
         footer_hash: xxh3_64(&bytes),
+        tail_hash: xxh3_64(&tail),
         writer: file.created_by().map(str::to_owned),
     };
     // Some old writers leave the total at 0.

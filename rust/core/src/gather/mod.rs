@@ -28,6 +28,16 @@ const BYTES_PER_JOB: usize = 2 << 20;
 /// Memory is asked for about this far ahead of the copy, and two samples at least.
 const BYTES_AHEAD: usize = 4 << 10;
 
+/// What one sample lacks of one block. It is cut again when the block is there, since scattered
+/// offsets make far more pieces than a large request could keep.
+#[derive(Clone)]
+struct Miss {
+    source: Source,
+    sample: usize,
+    rows: Range<u64>,
+    is_overhang: bool,
+}
+
 pub struct Gather<'a> {
     pub cache: &'a Cache,
     /// The data, and in a forecast the future table.
@@ -61,7 +71,9 @@ impl Gather<'_> {
             .iter()
             .map(|field| Canvas::new(field, &self.stores[0], samples))
             .collect::<Result<Vec<_>>>()?;
-        let per_job = (BYTES_PER_JOB / self.sample_bytes().max(1)).clamp(1, 1 << 14);
+        let runs: usize = self.fields.iter().map(|field| field.offsets.len()).sum();
+        let per_job =
+            (BYTES_PER_JOB / self.sample_bytes().max(runs * size_of::<Piece>()).max(1)).max(1);
         let job = |job: usize| {
             watch.check()?;
             let mut pieces = Vec::with_capacity(per_job.min(samples) * (self.fields.len() + 1));
@@ -69,7 +81,7 @@ impl Gather<'_> {
             for (sample, window) in samples.clone().zip(&windows(samples)) {
                 self.cut(sample, window, &mut pieces);
             }
-            self.copy_resident(&canvases, pieces)
+            self.copy_resident(&canvases, runs, pieces)
         };
         let mut missing = (0..samples.div_ceil(per_job))
             .into_par_iter()
@@ -77,11 +89,11 @@ impl Gather<'_> {
             .collect::<Result<Vec<_>>>()?
             .concat();
         if !missing.is_empty() {
-            missing.sort_by_key(|piece| piece.source);
+            missing.sort_by_key(|miss| (miss.source, miss.sample));
             match self.stores.iter().any(|store| store.rows.is_remote()) {
                 true => process::pool(Some(REMOTE_READERS))?
-                    .install(|| self.copy_missing(&canvases, &missing, watch))?,
-                false => self.copy_missing(&canvases, &missing, watch)?,
+                    .install(|| self.copy_missing(&canvases, &missing, windows, watch))?,
+                false => self.copy_missing(&canvases, &missing, windows, watch)?,
             }
         }
         let mut outputs = Vec::new();
@@ -98,8 +110,13 @@ impl Gather<'_> {
         }
     }
 
-    /// Writes the padding and whatever is in the cache, and returns the other pieces.
-    fn copy_resident(&self, canvases: &[Canvas<'_>], pieces: Vec<Piece>) -> Result<Vec<Piece>> {
+    /// Writes the padding and whatever is in the cache, and tells what is left.
+    fn copy_resident(
+        &self,
+        canvases: &[Canvas<'_>],
+        runs: usize,
+        pieces: Vec<Piece>,
+    ) -> Result<Vec<Miss>> {
         let (mut needs, mut numbers) = (Vec::<Need<'_>>::new(), HashMap::default());
         let need_of = |piece: &Piece| {
             let source = piece.source?;
@@ -113,8 +130,7 @@ impl Gather<'_> {
         let numbers: Vec<_> = pieces.iter().map(need_of).collect();
         let blocks = self.cache.resident(&needs);
         let block_of = |piece: usize| blocks[(*numbers.get(piece)?)?].as_deref();
-        let (mut missing, mut tiles) = (Vec::new(), Tiles::default());
-        let runs: usize = self.fields.iter().map(|field| field.offsets.len()).sum();
+        let (mut missing, mut tiles) = (Vec::<Miss>::new(), Tiles::default());
         let ahead = runs * (BYTES_AHEAD / self.sample_bytes().max(1)).clamp(2, 16);
         for (number, piece) in pieces.iter().enumerate() {
             let coming = block_of(number + ahead).map(|block| (block, &pieces[number + ahead]));
@@ -132,7 +148,20 @@ impl Gather<'_> {
                         &mut tiles,
                         coming,
                     )?,
-                    (Some(_), None) => missing.push(*piece),
+                    (Some(source), None) => {
+                        let sample = piece.place / self.fields[piece.field].rows();
+                        let mut own =
+                            missing.iter_mut().rev().take_while(|miss| miss.sample == sample);
+                        match own.find(|miss| miss.source == source) {
+                            Some(miss) => miss.rows = hull(&miss.rows, &piece.rows()),
+                            None => missing.push(Miss {
+                                source,
+                                sample,
+                                rows: piece.rows(),
+                                is_overhang: piece.is_overhang,
+                            }),
+                        }
+                    }
                 }
             }
         }
@@ -140,23 +169,38 @@ impl Gather<'_> {
     }
 
     /// Goes block by block, so that a request of any spread decodes each once and fits the budget.
-    fn copy_missing(&self, canvases: &[Canvas<'_>], pieces: &[Piece], watch: &Watch) -> Result<()> {
-        let mut waiting: Vec<_> = pieces.chunk_by(|a, b| a.source == b.source).collect();
+    fn copy_missing(
+        &self,
+        canvases: &[Canvas<'_>],
+        misses: &[Miss],
+        windows: &(dyn Fn(Range<usize>) -> Vec<Window> + Sync),
+        watch: &Watch,
+    ) -> Result<()> {
+        let mut waiting: Vec<_> = misses.chunk_by(|a, b| a.source == b.source).collect();
         // Blocks that others are decoding come last, so that threads do not queue for the same one.
         for patient in [false, true] {
-            let try_block = |pieces: &&[Piece]| {
-                let Some(source) = pieces[0].source else { return Ok(true) };
-                let mut need = self.need(source, &pieces[0]);
-                for piece in *pieces {
-                    (need.rows, need.is_overhang) =
-                        (hull(&need.rows, &piece.rows()), need.is_overhang && piece.is_overhang);
-                }
+            let try_block = |misses: &&[Miss]| {
+                let source = misses[0].source;
+                let need = Need {
+                    store: &self.stores[source.0],
+                    block: source.1,
+                    rows: misses
+                        .iter()
+                        .fold(misses[0].rows.clone(), |rows, miss| hull(&rows, &miss.rows)),
+                    is_overhang: misses.iter().all(|miss| miss.is_overhang),
+                };
                 let Some(block) = self.cache.get(&need, patient, watch)? else { return Ok(false) };
-                let mut tiles = Tiles::default();
-                // SAFETY: each piece is in one group, and a group that was copied is not tried again.
-                pieces.iter().try_for_each(|piece| unsafe {
-                    canvases[piece.field].copy(piece, need.store, &block, &mut tiles, &[])
-                })?;
+                let (mut pieces, mut tiles) = (Vec::new(), Tiles::default());
+                for &Miss { sample, .. } in *misses {
+                    self.cut(sample, &windows(sample..sample + 1)[0], &mut pieces);
+                    for piece in pieces.drain(..).filter(|piece| piece.source == Some(source)) {
+                        // SAFETY: a sample's pieces of one block were all copied or all missed, a
+                        // miss is listed once, and a block that was copied is not tried again.
+                        unsafe {
+                            canvases[piece.field].copy(&piece, need.store, &block, &mut tiles, &[])
+                        }?;
+                    }
+                }
                 Ok(true)
             };
             let done =

@@ -230,6 +230,7 @@ impl Table {
         for (number, file) in self.files.iter().enumerate().filter(|(_, file)| file.rows() > 0) {
             hash.update(&file.object.size.to_le_bytes());
             hash.update(&file.footer_hash.to_le_bytes());
+            hash.update(&file.tail_hash.to_le_bytes());
             for origins in &self.origins {
                 if let Origin::Constant(value) = &origins[number] {
                     let mut key = Vec::new();
