@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-CACHE = Path(os.environ.get("ROWPANE_BENCH_DIR") or Path.home() / ".cache" / "rowpane" / "bench")
+CACHE = Path(os.environ.get("ROWPANE_BENCH_DIR") or Path.home() / ".cache/rowpane-dev/bench")
 CONTEXT, HORIZON, BATCH, MEMORY, SPARSE = 96, 32, 256, "256MiB", 128
 TOKENS, TOKEN_WINDOW, TOKEN_BATCH = 100_000_000, 2048, 32
 

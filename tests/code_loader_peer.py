@@ -11,7 +11,8 @@ import pytest
 from rowpane.compat import code_loader as drop_in
 
 OLD = (
-    Path(os.environ.get("ROWPANE_PEERS", "~/.cache/rowpane/peers")).expanduser() / "code-loader-old"
+    Path(os.environ.get("ROWPANE_PEERS", "~/.cache/rowpane-dev/peers")).expanduser()
+    / "code-loader-old"
 )
 
 

@@ -35,7 +35,7 @@ FILES = 5
 
 
 def labelled(folder, sizes=(30, 9, 21, 1, 40), **options):
-    """Feature a numbers all cells. b holds 10,000 x the file's place by name, plus the level + 1."""
+    """Feature a numbers all cells. b is 10,000 x the file's place by name, plus level + 1."""
     files = count()
 
     def label(table):

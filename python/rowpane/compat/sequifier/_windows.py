@@ -133,7 +133,7 @@ class StoredWindows(ParquetSource):
             }
         )
 
-    def _OPEN(self, recipe: str, bar: ProgressBar) -> _core.View:  # type: ignore[override]
+    def _OPEN(self, recipe: str, bar: ProgressBar) -> _core.View:
         view, self._file_starts, self._level_starts = _core.open_stored(recipe, bar)
         return view
 
