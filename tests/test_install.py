@@ -22,6 +22,11 @@ assert (package / "py.typed").exists() and (package / "_core.pyi").exists()
 
 def run(*command, cwd):
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    # Optimising our own crates is most of a build's time, and no part of what is tested here.
+    environment["MATURIN_PEP517_ARGS"] = " ".join(
+        f"--config profile.release.package.rowpane-{crate}.opt-level=0"
+        for crate in ("core", "python")
+    )
     done = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
 
