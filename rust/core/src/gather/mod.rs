@@ -118,12 +118,18 @@ impl Gather<'_> {
         pieces: Vec<Piece>,
     ) -> Result<Vec<Miss>> {
         let (mut needs, mut numbers) = (Vec::<Need<'_>>::new(), HashMap::default());
+        let mut last = None;
         let need_of = |piece: &Piece| {
             let source = piece.source?;
-            let number = *numbers.entry(source).or_insert_with(|| {
-                needs.push(self.need(source, piece));
-                needs.len() - 1
-            });
+            // The fields of one sample mostly lie in one block.
+            let number = match last {
+                Some((known, number)) if known == source => number,
+                _ => *numbers.entry(source).or_insert_with(|| {
+                    needs.push(self.need(source, piece));
+                    needs.len() - 1
+                }),
+            };
+            last = Some((source, number));
             needs[number].rows = hull(&needs[number].rows, &piece.rows());
             Some(number)
         };
