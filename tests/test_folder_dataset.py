@@ -178,12 +178,14 @@ def test_the_start_batch_persists_and_leaves_len_alone(folder, order):
         assert len(dataset) == len(whole)
 
 
-@pytest.mark.parametrize(("method", "order"), [("fork", "shuffled"), ("spawn", "curriculum")])
+@pytest.mark.parametrize(
+    ("method", "workers", "order"), [("fork", 3, "shuffled"), ("spawn", 1, "curriculum")]
+)
 @pytest.mark.filterwarnings("ignore:.*fork", "ignore:This DataLoader will create")
-def test_persistent_workers_follow_the_parent_and_change_nothing(folder, method, order):
-    dataset = FolderDataset(folder, config(**ORDERS[order], batch_size=50, num_workers=2))
+def test_persistent_workers_follow_the_parent_and_change_nothing(folder, method, workers, order):
+    dataset = FolderDataset(folder, config(**ORDERS[order], batch_size=50, num_workers=workers))
     loader = DataLoader(
-        dataset, None, num_workers=2, persistent_workers=True, multiprocessing_context=method
+        dataset, None, num_workers=workers, persistent_workers=True, multiprocessing_context=method
     )
     for epoch, start in [(0, 0), (1, 0), (1, 3)]:
         dataset.set_epoch(epoch)

@@ -142,6 +142,21 @@ def test_reopening_uses_the_saved_survey_until_a_file_changes(folder, tmp_path):
     assert saved.stat().st_mtime_ns != written
 
 
+def test_a_bucket_gives_the_same_windows(folder, bucket):
+    url = bucket.upload(folder, "split")
+    source = StoredWindows(url + "/", context_length=4, window_stride=2)
+    assert_same_bits(everything(pickle.loads(pickle.dumps(source))), reference(folder, 4, 1, 2))
+    assert "merge_output: false" in refusal(url + "-missing", FileNotFoundError)
+
+
+def test_float16_is_reached_through_float32(folder):
+    edit_file(folder, 0, lambda table: with_value(table, "2", 0, 1 + 2**-11 + 2**-30))
+    source = StoredWindows(
+        folder, context_length=1, input_columns="a", column_data_types={"a": "Float16"}
+    )
+    assert source[0]["inputs"]["a"].tolist() == [1.0]
+
+
 def test_features_may_have_any_name(tmp_path):
     folder = write_folder(tmp_path, features=["a/b", "target_valid_mask", "0", "sample_index"])
     assert_same_bits(everything(StoredWindows(folder, context_length=3)), reference(folder, 3))

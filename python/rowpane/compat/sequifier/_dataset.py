@@ -48,9 +48,12 @@ def _batch_class() -> Any:
         return FolderBatch
 
 
-class _CurriculumWindows(StoredWindows):
+class _TrainerWindows(StoredWindows):
     def __init__(self, curriculum: Json, folder: PathLike, **settings: Any) -> None:
         self._curriculum = curriculum
+        # torch 2.13 reaches Float16 through Float32 and 2.16 directly. The originals follow it.
+        above_a_tie = torch.tensor(1 + 2**-11 + 2**-30, dtype=torch.float64, device="cpu")
+        self._rounds_once = above_a_tie.half().item() > 1
         super().__init__(folder, **settings)
 
 
@@ -107,7 +110,7 @@ class FolderDataset(IterableDataset[Any]):
         if getattr(config, "curriculum_training", False):
             column = getattr(config, "curriculum_column", None)
             curriculum = {"column": column, "decides_order": self.shuffle}
-        self._windows = _CurriculumWindows(
+        self._windows = _TrainerWindows(
             curriculum,
             self.data_dir,
             context_length=config.window_view.context_length,

@@ -71,6 +71,7 @@ class StoredWindows(ParquetSource):
 
     # Set by the subclass that `FolderDataset` reads through.
     _curriculum: Json = None
+    _rounds_once = False
     # The first index of each file, and of each curriculum value within a file.
     _file_starts: Indices
     _level_starts: Indices
@@ -130,6 +131,7 @@ class StoredWindows(ParquetSource):
                 "inputs": typed(inputs),
                 "targets": typed(targets),
                 "curriculum": self._curriculum,
+                "rounds_once": self._rounds_once,
             }
         )
 

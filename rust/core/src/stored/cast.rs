@@ -1,5 +1,6 @@
 //! The casts that sequifier gets from torch. Unlike rowpane's own, they truncate and wrap.
 
+use std::cmp::Ordering;
 use std::sync::Arc;
 
 use arrow_array::types::{
@@ -49,6 +50,16 @@ fn truncate(value: f64) -> u64 {
     if value < 2f64.powi(63) { value as i64 as u64 } else { value as u64 }
 }
 
+/// Narrows to the neighbour with an odd last bit, so that rounding further is like rounding once.
+fn round_to_odd(wide: f64) -> f32 {
+    let near = wide as f32;
+    match f64::from(near).partial_cmp(&wide).filter(|_| near.to_bits().is_multiple_of(2)) {
+        Some(Ordering::Less) => near.next_up(),
+        Some(Ordering::Greater) => near.next_down(),
+        _ => near,
+    }
+}
+
 fn map<In: Number, Out: ArrowPrimitiveType>(
     values: &[In],
     convert: impl Fn(In) -> Out::Native,
@@ -56,7 +67,7 @@ fn map<In: Number, Out: ArrowPrimitiveType>(
     Arc::new(PrimitiveArray::<Out>::from_iter_values(values.iter().map(|&value| convert(value))))
 }
 
-fn cast_from<In: Number>(bytes: &[u8], to: DType) -> Result<ArrayRef, Misfit> {
+fn cast_from<In: Number>(bytes: &[u8], to: DType, rounds_once: bool) -> Result<ArrayRef, Misfit> {
     let values: &[In] = bytemuck::cast_slice(bytes);
     if In::IS_FLOAT && !to.is_float() {
         // Processors convert through 32 or 64 bits, and differ on what does not fit those.
@@ -78,6 +89,9 @@ fn cast_from<In: Number>(bytes: &[u8], to: DType) -> Result<ArrayRef, Misfit> {
         DType::UInt(2) => map::<In, UInt16Type>(values, |value| value.bits() as _),
         DType::UInt(4) => map::<In, UInt32Type>(values, |value| value.bits() as _),
         DType::UInt(_) => map::<In, UInt64Type>(values, Number::bits),
+        DType::Float(2) if rounds_once => {
+            map::<In, Float16Type>(values, |value| f16::from_f32(round_to_odd(value.double())))
+        }
         DType::Float(2) => map::<In, Float16Type>(values, |value| f16::from_f32(value.single())),
         DType::Float(4) => map::<In, Float32Type>(values, Number::single),
         DType::Float(_) => map::<In, Float64Type>(values, Number::double),
@@ -86,18 +100,23 @@ fn cast_from<In: Number>(bytes: &[u8], to: DType) -> Result<ArrayRef, Misfit> {
 }
 
 /// `bytes` are aligned numbers of type `from`. Both types are integers or floats.
-pub fn cast_like_torch(bytes: &[u8], from: DType, to: DType) -> Result<ArrayRef, Misfit> {
+pub fn cast_like_torch(
+    bytes: &[u8],
+    from: DType,
+    to: DType,
+    rounds_once: bool,
+) -> Result<ArrayRef, Misfit> {
     match from {
-        DType::Int(1) => cast_from::<i8>(bytes, to),
-        DType::Int(2) => cast_from::<i16>(bytes, to),
-        DType::Int(4) => cast_from::<i32>(bytes, to),
-        DType::UInt(1) => cast_from::<u8>(bytes, to),
-        DType::UInt(2) => cast_from::<u16>(bytes, to),
-        DType::UInt(4) => cast_from::<u32>(bytes, to),
-        DType::UInt(_) => cast_from::<u64>(bytes, to),
-        DType::Float(2) => cast_from::<f16>(bytes, to),
-        DType::Float(4) => cast_from::<f32>(bytes, to),
-        DType::Float(_) => cast_from::<f64>(bytes, to),
-        _ => cast_from::<i64>(bytes, to),
+        DType::Int(1) => cast_from::<i8>(bytes, to, rounds_once),
+        DType::Int(2) => cast_from::<i16>(bytes, to, rounds_once),
+        DType::Int(4) => cast_from::<i32>(bytes, to, rounds_once),
+        DType::UInt(1) => cast_from::<u8>(bytes, to, rounds_once),
+        DType::UInt(2) => cast_from::<u16>(bytes, to, rounds_once),
+        DType::UInt(4) => cast_from::<u32>(bytes, to, rounds_once),
+        DType::UInt(_) => cast_from::<u64>(bytes, to, rounds_once),
+        DType::Float(2) => cast_from::<f16>(bytes, to, rounds_once),
+        DType::Float(4) => cast_from::<f32>(bytes, to, rounds_once),
+        DType::Float(_) => cast_from::<f64>(bytes, to, rounds_once),
+        _ => cast_from::<i64>(bytes, to, rounds_once),
     }
 }

@@ -72,7 +72,8 @@ impl LongTable {
             table::reading_pool(metadata.contains("://"), recipe.resources.threads)?
                 .install(|| location.paths.par_iter().map(find).collect());
         let options = Options { may_be_absent: true, ..recipe.resources.table_options() };
-        let table = Table::open(found.into_iter().collect::<Result<_>>()?, &options, watch)?;
+        let objects = location.unchanged(found.into_iter().collect::<Result<_>>()?)?;
+        let table = Table::open(objects, &options, watch)?;
 
         let curriculum =
             recipe.curriculum.iter().map(|it| [CURRICULUM_PREFIX, &it.column].concat());

@@ -67,7 +67,7 @@ impl StoredWindows {
         let level_starts = first_indices(&plan, level_rows);
 
         let (files, spec) = (long.table.clone(), recipe.spec(&geometry));
-        let rows = Arc::new(Pivot::new(long, surveys));
+        let rows = Arc::new(Pivot::new(long, surveys, recipe.rounds_once));
         let input = Input { rows, files, columns: SeriesColumns::default(), series, saved };
         let data = Dataset::new(input, spec, recipe.resources, false, watch)?;
         Ok(Self { view: View::whole(data, plan)?, file_starts, level_starts })

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::{Array, ArrayRef, BooleanArray};
-use arrow_buffer::BooleanBuffer;
+use arrow_buffer::BooleanBufferBuilder;
 
 use super::cast::cast_like_torch;
 use super::directory::{BYTES_PER_ROW, Directory, Entry, StoredWindow};
@@ -87,10 +87,11 @@ pub struct Pivot {
     columns: Vec<Column>,
     chunks: Vec<Chunk>,
     chunk_starts: Vec<u64>,
+    rounds_once: bool,
 }
 
 impl Pivot {
-    pub fn new(long: LongTable, surveys: Vec<Survey>) -> Self {
+    pub fn new(long: LongTable, surveys: Vec<Survey>, rounds_once: bool) -> Self {
         let features = long.features.iter().map(|(name, dtype)| (feature_column(name), *dtype));
         let masks = [ATTENTION_MASK, TARGET_MASK].map(|name| (name.to_owned(), DType::Bool));
         let column =
@@ -100,7 +101,13 @@ impl Pivot {
         for (number, chunk) in chunks.iter().enumerate() {
             chunk_starts.push(chunk_starts[number] + chunk.windows * long.slots.len() as u64);
         }
-        Self { columns: features.chain(masks).map(column).collect(), long, chunks, chunk_starts }
+        Self {
+            columns: features.chain(masks).map(column).collect(),
+            long,
+            chunks,
+            chunk_starts,
+            rounds_once,
+        }
     }
 
     fn directory(&self, chunk: usize) -> Result<Directory> {
@@ -142,11 +149,16 @@ impl Pivot {
         valid: fn(&StoredWindow) -> Range<i32>,
     ) -> ArrayRef {
         let slots = &self.long.slots;
-        let each = windows[rows.start / slots.len()..].iter().flat_map(|window| {
-            let valid = valid(window);
-            slots.clone().map(move |slot| valid.contains(&(slot as i32)))
-        });
-        let bits: BooleanBuffer = each.skip(rows.start % slots.len()).take(rows.len()).collect();
+        let windows = &windows[rows.start / slots.len()..rows.end.div_ceil(slots.len())];
+        let mut bits = BooleanBufferBuilder::new(windows.len() * slots.len());
+        for valid in windows.iter().map(valid) {
+            let start = (valid.start.max(0) as usize).clamp(slots.start, slots.end);
+            let end = (valid.end.max(0) as usize).clamp(start, slots.end);
+            bits.append_n(start - slots.start, false);
+            bits.append_n(end - start, true);
+            bits.append_n(slots.end - end, false);
+        }
+        let bits = bits.finish().slice(rows.start % slots.len(), rows.len());
         Arc::new(BooleanArray::new(bits, None))
     }
 }
@@ -201,7 +213,7 @@ impl Rows for Pivot {
                 None => {
                     let own = &values[column * windows.len() * span * size..];
                     let bytes = &own[batch.start * size..batch.end * size];
-                    cast_like_torch(bytes, long.storage, long.features[column])
+                    cast_like_torch(bytes, long.storage, long.features[column], self.rounds_once)
                         .map_err(|misfit| self.misfit(column, first, misfit))
                 }
                 Some(0) => Ok(self.mask(windows, batch.clone(), |it| it.pad..i32::MAX)),

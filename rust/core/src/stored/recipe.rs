@@ -51,6 +51,8 @@ pub struct Recipe {
     pub inputs: Vec<(String, DType)>,
     pub targets: Vec<(String, DType)>,
     pub curriculum: Option<Curriculum>,
+    /// Whether Float64 becomes Float16 directly, as in newer versions of torch, or through Float32.
+    pub rounds_once: bool,
 }
 
 /// Where in a stored window the model's windows lie.

@@ -52,6 +52,11 @@ impl Location {
                 )));
             }
         }
+        self.unchanged(objects)
+    }
+
+    /// `objects`, if the remote ones are the versions that the parent saw.
+    pub fn unchanged(&self, objects: Vec<Object>) -> Result<Vec<Object>> {
         let remote = objects.iter().filter(|object| object.backend.is_remote());
         match remote.zip(&self.etags).find(|(object, etag)| object.version != **etag) {
             Some((object, _)) => Err(object.outdated("changed")),
