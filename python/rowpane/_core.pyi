@@ -5,7 +5,25 @@ from typing import Any, Self, TypeAlias, final
 import numpy as np
 from numpy.typing import NDArray
 
-__all__: list[str]
+__all__ = [
+    "Hold",
+    "Index",
+    "Locator",
+    "Order",
+    "Pending",
+    "SortJob",
+    "View",
+    "__version__",
+    "default_threads",
+    "describe",
+    "open_stored",
+    "read_stored_metadata",
+    "redact",
+    "share_cores_with",
+    "survey",
+    "write_table",
+]
+
 __version__: str
 
 def default_threads() -> int:
