@@ -39,7 +39,7 @@ TRAINING = {
         "training_objective": "causal",
         "context_length": 6,
         "inference_batch_size": 4,
-        "batch_size": 16,
+        "batch_size": 4,
         "learning_rate": 0.001,
         "optimizer": {"name": "AdamW"},
         "scheduler": {"name": "StepLR", "step_size": 1, "gamma": 0.99},
