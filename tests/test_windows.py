@@ -337,3 +337,13 @@ def test_reordered_rows_have_another_fingerprint(tmp_path):
     values = np.random.default_rng(0).random(5000)
     paths = [write(tmp_path / f"{n}.parquet", {"x": values[::n]}) for n in (1, -1)]
     assert len({Windows(path, inputs="x", context=2).fingerprint for path in paths}) == 2
+
+
+def test_float16_is_rounded_once_as_numpy_does(tmp_path):
+    ties = 1 + 2.0**-11 * np.array([1, 3, 5])
+    values = np.concatenate([ties, ties + 2.0**-40, ties - 2.0**-40, [65519.999999, 2**-25 + 2**-60]])
+    path = write(tmp_path / "a.parquet", {"x": np.append(values, -values)})
+    windows = Windows(path, fields={"x": Field("x", dtype="float16")})
+    unit = {"version": 1, "columns": {"x": {"count": 1, "mean": 0.0, "std": 1.0}}}
+    for source in (windows, windows.scaled(unit)):
+        assert everything(source)["x"].tolist() == np.float16([*values, *-values]).tolist()

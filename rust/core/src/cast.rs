@@ -1,6 +1,7 @@
 //! Casts that refuse to overflow or to change an integer's value.
 
 use std::borrow::Borrow;
+use std::cmp::Ordering;
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
@@ -35,6 +36,18 @@ impl<Cause: Borrow<ArrowError>> From<Cause> for Misfit {
     fn from(error: Cause) -> Self {
         Self { at: 0, why: format!("cannot be converted ({})", error.borrow()) }
     }
+}
+
+/// The nearest Float16. `f16::from_f64` rounds twice, and so misses it just beside a tie.
+pub fn to_half(wide: f64) -> f16 {
+    // Of two neighbours, the one with an odd last bit is never a tie.
+    let near = wide as f32;
+    let side = f64::from(near).partial_cmp(&wide).filter(|_| near.to_bits().is_multiple_of(2));
+    f16::from_f32(match side {
+        Some(Ordering::Less) => near.next_up(),
+        Some(Ordering::Greater) => near.next_down(),
+        _ => near,
+    })
 }
 
 /// A number that is made from one of the three widest types, and says whether it fits.
@@ -77,7 +90,7 @@ macro_rules! narrow_floats {
         }
     )*};
 }
-narrow_floats!(f16, 11, f16::from_f64; f32, 24, |wide| wide as f32; f64, 53, std::convert::identity);
+narrow_floats!(f16, 11, to_half; f32, 24, |wide| wide as f32; f64, 53, std::convert::identity);
 
 /// Maps all values in one branch-free pass, and looks for the culprit only after a failure.
 fn map_checked<In: ArrowPrimitiveType, Out: ArrowPrimitiveType>(

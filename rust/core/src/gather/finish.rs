@@ -17,7 +17,7 @@ trait Real: bytemuck::Pod + Into<f64> + PartialEq {
 
 impl Real for f16 {
     fn narrow(wide: f64) -> Self {
-        Self::from_f64(wide)
+        crate::cast::to_half(wide)
     }
 }
 

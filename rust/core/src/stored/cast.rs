@@ -1,6 +1,5 @@
 //! The casts that sequifier gets from torch. Unlike rowpane's own, they truncate and wrap.
 
-use std::cmp::Ordering;
 use std::sync::Arc;
 
 use arrow_array::types::{
@@ -10,7 +9,7 @@ use arrow_array::types::{
 use arrow_array::{ArrayRef, ArrowPrimitiveType, PrimitiveArray};
 use half::f16;
 
-use crate::cast::Misfit;
+use crate::cast::{Misfit, to_half};
 use crate::dtype::DType;
 
 /// A stored value, on its way to each kind of type.
@@ -50,16 +49,6 @@ fn truncate(value: f64) -> u64 {
     if value < 2f64.powi(63) { value as i64 as u64 } else { value as u64 }
 }
 
-/// Narrows to the neighbour with an odd last bit, so that rounding further is like rounding once.
-fn round_to_odd(wide: f64) -> f32 {
-    let near = wide as f32;
-    match f64::from(near).partial_cmp(&wide).filter(|_| near.to_bits().is_multiple_of(2)) {
-        Some(Ordering::Less) => near.next_up(),
-        Some(Ordering::Greater) => near.next_down(),
-        _ => near,
-    }
-}
-
 fn map<In: Number, Out: ArrowPrimitiveType>(
     values: &[In],
     convert: impl Fn(In) -> Out::Native,
@@ -90,7 +79,7 @@ fn cast_from<In: Number>(bytes: &[u8], to: DType, rounds_once: bool) -> Result<A
         DType::UInt(4) => map::<In, UInt32Type>(values, |value| value.bits() as _),
         DType::UInt(_) => map::<In, UInt64Type>(values, Number::bits),
         DType::Float(2) if rounds_once => {
-            map::<In, Float16Type>(values, |value| f16::from_f32(round_to_odd(value.double())))
+            map::<In, Float16Type>(values, |value| to_half(value.double()))
         }
         DType::Float(2) => map::<In, Float16Type>(values, |value| f16::from_f32(value.single())),
         DType::Float(4) => map::<In, Float32Type>(values, Number::single),
