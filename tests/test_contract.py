@@ -65,6 +65,40 @@ def test_fetch_serves_flat_data_and_copies_a_reused_buffer():
     assert data.fetch(TRAINING, [6, 5, 6]).inputs["x"] == [6, 5, 6]
 
 
+@pytest.mark.parametrize("stacked", [True, False])
+def test_a_buffer_that_serves_every_group_is_copied(stacked):
+    data, buffer, about = dataset([[1, 2], [3, 4]]), np.zeros((2, 1), np.float32), [{}, {}]
+
+    @data.input_encoder("x")
+    def x(idx, preprocess):
+        buffer[: len(idx), 0] = idx
+        return (buffer if stacked else list(buffer))[: len(idx)]
+
+    @data.metadata("m")
+    def m(idx, preprocess):
+        return [row.update(id=id) or row for row, id in zip(about, idx, strict=False)]
+
+    sample = data.fetch(TRAINING, [3, 1, 4, 2])
+    assert sample.inputs["x"] == sample.metadata["m_id"] == [3, 1, 4, 2]
+    assert data.source(TRAINING).take([0, 2])["inputs"]["x"].tolist() == [[1], [3]]
+    assert data.get_metadata_multiple_samples(TRAINING, [1, 3])[0] == {"m_id": [1, 3]}
+
+
+def test_a_steps_buffer_is_copied():
+    data, buffer = dataset([[1, 2]]), floats(0)
+    data.autoregressive_step()(lambda idx, *_: ({"x": np.add(idx, 0, out=buffer)}, None))
+    assert data.get_samples(TRAINING, [2, 1]).inputs["x"] == [2, 1]
+
+
+def test_all_encoders_see_a_flat_sample_before_the_next():
+    data, calls = dataset([5, 6]), []
+    for decorator in (data.input_encoder, data.gt_encoder):
+        decorator("x")(lambda idx, preprocess: calls.append(idx) or floats(idx))
+    data.fetch(TRAINING, [6, 5])
+    data.source(TRAINING).take([0, 1])
+    assert calls == [6, 6, 5, 5, 5, 5, 6, 6]
+
+
 def test_a_single_fetch_encodes_one_id_and_the_argument_beats_the_environment(monkeypatch):
     monkeypatch.setenv("LEAP_GROUPED_FETCH_MAX_SAMPLES_PER_CALL", "1")
     data, calls = dataset([["a", "b", "c"]], max_samples_per_call=2), []

@@ -15,10 +15,10 @@ from rowpane.contract._encoders import (
     Encoder,
     InputEncoder,
     TargetEncoder,
-    shared_keys,
 )
+from rowpane.contract._fetch import ceiling
 from rowpane.contract._instances import InstanceHook
-from rowpane.contract._metadata import MetadataEncoder
+from rowpane.contract._metadata import Columns, MetadataEncoder
 from rowpane.contract._opened_files import BLIND_SPOTS, opened_files
 from rowpane.contract._response import summary
 from rowpane.contract._simulation import Simulation
@@ -96,7 +96,7 @@ def check(data: "Integration") -> Report:
         return report
     columns = None
     with report._trying("the integration"):
-        columns = data._columns
+        columns = data._encoders.columns
     for state, subset in subsets.items():
         report.states[state] = summary(subset.response)
         with report._trying(f"{state.name} ids"):
@@ -141,10 +141,10 @@ def _check_encoder(
     state: State,
     hook: Encoder | AutoregressiveStep,
     ids: list[Any],
-    columns: Any,
+    columns: Columns | None,
 ) -> None:
     response = data._subset(state).response
-    step = max(1, data._ceiling(None) or _CHUNK)
+    step = max(1, ceiling(data.max_samples_per_call) or _CHUNK)
     forms: dict[str, set[tuple[tuple[int, ...], str]]] = {}
     with opened_files() as paths:
         for start in range(0, len(ids), step):
@@ -155,9 +155,11 @@ def _check_encoder(
                     name: {((), type(it).__name__) for it in own} for name, own in values.items()
                 }
             else:
-                arrays = {hook.name: rows}
-                if isinstance(hook, AutoregressiveStep):
-                    arrays = {key: [row[key] for row in rows] for key in shared_keys(hook, rows)}
+                arrays = (
+                    hook.by_name(rows)
+                    if isinstance(hook, AutoregressiveStep)
+                    else {hook.name: rows}
+                )
                 found = {
                     name: {(it.shape, str(it.dtype)) for it in own} for name, own in arrays.items()
                 }

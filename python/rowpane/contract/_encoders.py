@@ -46,17 +46,20 @@ class Encoder(Hook):
             )
         if len(ids) > 1 and given != ids:
             # It reordered its argument, so nobody can tell which row belongs to which id.
-            singles = [self.run([id], response)[0] for id in ids]
+            singles = [copied(self.run([id], response)[0]) for id in ids]
             return np.stack(singles) if isinstance(rows, np.ndarray) else singles
         return rows
 
-    def rows(self, ids: list[Any], response: PreprocessResponse) -> list[Any]:
-        """A value for each id. On grouped data, they must lie in one group."""
-        if response.is_grouped:
-            return list(self.run(ids, response))
-        # A flat encoder may fill one buffer again and again.
-        values = (self.run(id, response) for id in ids)
-        return [value.copy() if isinstance(value, np.ndarray | dict) else value for value in values]
+    def rows(self, ids: list[Any], response: PreprocessResponse, copy: bool = False) -> list[Any]:
+        """A value for each id. On grouped data, they must lie in one group.
+
+        An encoder may fill one buffer again and again, so values that must outlast another call
+        need `copy`. Flat ones are always copied.
+        """
+        if not response.is_grouped:
+            return [copied(self.run(id, response)) for id in ids]
+        rows = self.run(ids, response)
+        return list(copied(rows) if copy else rows)
 
 
 class ArrayEncoder(Encoder):
@@ -111,9 +114,21 @@ class AutoregressiveStep(Hook):
             expect(is_name, "input names that do not start with an underscore", key)
             expect(isinstance(value, np.ndarray), f"a NumPy array for {key!r}", value)
 
-    def rows(self, ids: list[Any], response: PreprocessResponse) -> list[Any]:
-        """Each id's first inputs."""
-        return [self.run(id, None, None, None, response)[0] for id in ids]
+    def rows(self, ids: list[Any], response: PreprocessResponse, copy: bool = True) -> list[Any]:
+        """Each id's first inputs. Every id takes a call, so they are always copied."""
+        return [copied(self.run(id, None, None, None, response)[0]) for id in ids]
+
+    def by_name(self, rows: list[dict[str, Any]]) -> dict[str, list[Any]]:
+        return {key: [row[key] for row in rows] for key in shared_keys(self, rows)}
+
+
+def copied(value: Any) -> Any:
+    """A result that no later call can change."""
+    if isinstance(value, np.ndarray):
+        return value.copy()
+    if isinstance(value, dict):
+        return {key: copied(item) for key, item in value.items()}
+    return [*map(copied, value)] if isinstance(value, list) else value
 
 
 def shared_keys(hook: Hook, rows: list[dict[str, Any]]) -> list[str]:

@@ -1,24 +1,15 @@
-"""Fetching samples."""
+"""What can be asked of a dataset."""
 
-import copy
-import operator
-import os
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
 
 import numpy as np
 
 from rowpane._errors import ContractError, UnknownIdError
 from rowpane._index import GroupIndex
 from rowpane.contract._check import Report, check
-from rowpane.contract._encoders import (
-    AutoregressiveStep,
-    Encoder,
-    InputEncoder,
-    LatentSpace,
-    TargetEncoder,
-    shared_keys,
-)
+from rowpane.contract._encoders import InputEncoder, copied
+from rowpane.contract._fetch import CEILING_VARIABLE, Part, ceiling, cut, encode
 from rowpane.contract._instances import InstanceLatentSpace, InstanceMask
 from rowpane.contract._metadata import Table
 from rowpane.contract._registry import Registry
@@ -27,16 +18,6 @@ from rowpane.contract._simulation import Simulation
 from rowpane.contract._source import IntegrationSource, RowsSource
 from rowpane.contract._subset import Subset
 from rowpane.contract._types import DatasetSample, State, require
-
-CEILING_VARIABLE = "LEAP_GROUPED_FETCH_MAX_SAMPLES_PER_CALL"
-
-
-class Part(NamedTuple):
-    """Ids that an encoder can be given together, and their places in the request."""
-
-    response: PreprocessResponse
-    ids: list[Any]
-    slots: Sequence[int]
 
 
 class Integration(Registry):
@@ -61,7 +42,7 @@ class Integration(Registry):
         if state is State.unlabeled:
             self._look_for(state, [sample_id])
         part = self._part_of(state, sample_id)
-        lists = self._sample(state, [part], [sample_id])
+        lists = self._encoders.sample(state, [part], [sample_id])
         spaces, masks = _firsts(lists.custom_latent_spaces or {}), None
         instance_spaces = self._all(InstanceLatentSpace)
         if instance_id is not None:
@@ -92,35 +73,38 @@ class Integration(Registry):
         require(
             groups == 1, f"get_samples needs ids of one group, not of {groups}; fetch takes any"
         )
-        ceiling = self._ceiling(max_samples_per_call)
-        if ceiling is not None and len(ids) > ceiling:
+        most = ceiling(self._or_own(max_samples_per_call))
+        if most is not None and len(ids) > most:
             raise ValueError(
-                f"{len(ids)} ids are over the ceiling of {ceiling} a call (max_samples_per_call, "
+                f"{len(ids)} ids are over the ceiling of {most} a call (max_samples_per_call, "
                 f"or {CEILING_VARIABLE}); ask for fewer, or use fetch, which splits them"
             )
-        return self._sample(state, [Part(subset.response, ids, range(len(ids)))], ids)
+        return self._encoders.sample(state, [Part(subset.response, ids, range(len(ids)))], ids)
 
     def fetch(
         self, state: State, sample_ids: Iterable[Any], *, max_samples_per_call: int | None = None
     ) -> DatasetSample:
         """Like `get_samples` for any ids, with one call a group, split to fit under the ceiling."""
         ids = _listed(sample_ids)
-        simulated = [slot for slot, id in enumerate(ids) if self._is_simulated(state, id)]
-        parts = [self._part_of(state, ids[slot])._replace(slots=[slot]) for slot in simulated]
-        others = np.delete(np.arange(len(ids)), simulated)
-        if len(others) or not simulated:
-            real = [ids[slot] for slot in others] if simulated else ids
-            cut = self._cut(self._look_for(state, real), real, max_samples_per_call)
-            parts += [part._replace(slots=others[list(part.slots)].tolist()) for part in cut]
-        return self._sample(state, parts, ids)
+        parts, own = [], []
+        for slot, id in enumerate(ids):
+            if self._is_simulated(state, id):
+                parts.append(self._part_of(state, id, slot))
+            else:
+                own.append(slot)
+        if own or not parts:
+            real = [ids[slot] for slot in own]
+            for part in cut(self._look_for(state, real), real, self._or_own(max_samples_per_call)):
+                parts.append(part._replace(slots=[own[at] for at in part.slots]))
+        return self._encoders.sample(state, parts, ids)
 
     def get_metadata(
         self, state: State, sample_id: Any, requested_metadata_names: Collection[str] | None = None
     ) -> tuple[dict[str, Any], dict[str, bool]]:
         """A sample's metadata by column, and which values are absent."""
-        parts = [self._part_of(state, sample_id)]
-        rows = _encode(self._columns.encoders_of(requested_metadata_names), parts, 1)
-        values, is_none = self._columns.tabulate(rows, requested_metadata_names)
+        part, columns = self._part_of(state, sample_id), self._encoders.columns
+        rows = encode(columns.encoders_of(requested_metadata_names), [part])
+        values, is_none = columns.tabulate(rows, requested_metadata_names)
         return _firsts(values), _firsts(is_none)
 
     def get_metadata_multiple_samples(
@@ -132,11 +116,10 @@ class Integration(Registry):
         """`get_metadata` for any ids, as lists. It casts the ids, and encodes whole groups."""
         cast = self.get_sample_id_type()
         ids = [id if self._is_simulated(state, id) else cast(id) for id in _listed(sample_ids)]
-        encoders = self._columns.encoders_of(requested_metadata_names)
-        is_grouped = self._subset(State.training).response.is_grouped
-        if not is_grouped or any(self._is_simulated(state, id) for id in ids):
-            parts = [self._part_of(state, id)._replace(slots=[at]) for at, id in enumerate(ids)]
-            rows = _encode(encoders, parts, len(ids))
+        columns = self._encoders.columns
+        encoders = columns.encoders_of(requested_metadata_names)
+        if not self._is_grouped or any(self._is_simulated(state, id) for id in ids):
+            rows = encode(encoders, [self._part_of(state, id, at) for at, id in enumerate(ids)])
         else:
             subset = self._subset(state)
             rows = {encoder: [None] * len(ids) for encoder in encoders}
@@ -145,8 +128,8 @@ class Integration(Registry):
                 for encoder in encoders:
                     encoded = encoder.rows(whole, subset.response)
                     for position, slot in zip(positions.tolist(), slots.tolist(), strict=True):
-                        rows[encoder][slot] = encoded[position]
-        return self._columns.tabulate(rows, requested_metadata_names)
+                        rows[encoder][slot] = copied(encoded[position])
+        return columns.tabulate(rows, requested_metadata_names)
 
     def get_preprocess_sample_ids(
         self, update_unlabeled_preprocess: bool = False
@@ -156,8 +139,7 @@ class Integration(Registry):
             self._refresh_unlabeled()
         ids = {state: subset.response.sample_ids for state, subset in self._subsets.items()}
         if simulated := list(self._listed_simulated):
-            is_grouped = self._subset(State.training).response.is_grouped
-            added = [simulated] if is_grouped else simulated
+            added = [simulated] if self._is_grouped else simulated
             ids[State.additional] = [*ids.get(State.additional, []), *added]
         return ids
 
@@ -212,13 +194,13 @@ class Integration(Registry):
 
     def source(self, state: State) -> IntegrationSource:
         """The state's samples as they are now, for `rowpane.Loader` and `rowpane.torch`."""
-        # The source gets a copy with that state alone, which is all that a worker is then sent.
-        narrow = copy.copy(self)
-        narrow._subsets, narrow._columns = {state: self._subset(state)}, self._columns
-        narrow._preprocess = narrow._unlabeled = None
-        narrow._hooks, narrow._simulated = list(self._hooks), {}
-        rows = self._subset(state).rows
-        return IntegrationSource(narrow, state) if rows is None else RowsSource(narrow, state, rows)
+        subset = self._subset(state)
+        args = (state, subset, self._encoders, self.max_samples_per_call)
+        return IntegrationSource(*args) if subset.rows is None else RowsSource(subset.rows, *args)
+
+    @property
+    def _is_grouped(self) -> bool:
+        return self._subset(State.training).response.is_grouped
 
     def _new_names(self, sample_ids: Iterable[str]) -> list[str]:
         names = _listed(sample_ids)
@@ -233,15 +215,8 @@ class Integration(Registry):
     def _is_simulated(self, state: State, id: Any) -> bool:
         return state is State.additional and id in self._simulated
 
-    def _ceiling(self, given: int | None) -> int | None:
-        given = self.max_samples_per_call if given is None else given
-        if given is not None:
-            return operator.index(given)
-        text = os.environ.get(CEILING_VARIABLE)
-        try:
-            return None if text is None else int(text)
-        except ValueError:
-            raise ValueError(f"{CEILING_VARIABLE} must be a whole number, not {text!r}") from None
+    def _or_own(self, max_samples_per_call: int | None) -> int | None:
+        return self.max_samples_per_call if max_samples_per_call is None else max_samples_per_call
 
     def _look_for(self, state: State, ids: list[Any]) -> Subset:
         """The state's subset, refreshed once if it is the unlabeled one and lacks one of `ids`."""
@@ -252,59 +227,14 @@ class Integration(Registry):
             self._refresh_unlabeled()
         return self._subset(state)
 
-    def _part_of(self, state: State, id: Any) -> Part:
+    def _part_of(self, state: State, id: Any, slot: int = 0) -> Part:
         if self._is_simulated(state, id):
             response, own_id = self._simulated[id]
-            return Part(response, [own_id], [0])
+            return Part(response, [own_id], [slot])
         subset = self._subset(state)
         if subset.response.is_grouped:
             subset.index.locate(id)
-        return Part(subset.response, [id], [0])
-
-    def _cut(self, subset: Subset, ids: list[Any], ceiling: int | None = None) -> list[Part]:
-        if not subset.response.is_grouped:
-            return [Part(subset.response, ids, range(len(ids)))]
-        ceiling = self._ceiling(ceiling)
-        if ceiling is not None and ceiling < 1:
-            raise ValueError(f"no id fits under a ceiling of {ceiling} samples a call")
-        cut = (slots.tolist() for _, _, slots in subset.index.partition(ids, max_size=ceiling))
-        return [Part(subset.response, [ids[slot] for slot in slots], slots) for slots in cut]
-
-    def _sample(
-        self, state: State, parts: list[Part], ids: list[Any], for_batch: bool = False
-    ) -> DatasetSample:
-        """A batch has every metadata column, and no use for latent spaces."""
-        inputs, steps = self._all(InputEncoder), self._all(AutoregressiveStep)
-        targets = [] if state is State.unlabeled else self._all(TargetEncoder)
-        spaces = [] if for_batch else self._all(LatentSpace)
-        rows = _encode(
-            [*self._columns.encoders, *spaces, *inputs, *steps, *targets], parts, len(ids)
-        )
-        by_name = {hook.name: rows[hook] for hook in inputs}
-        for step in steps:
-            by_name = {
-                key: [row[key] for row in rows[step]] for key in shared_keys(step, rows[step])
-            }
-        return DatasetSample(
-            by_name,
-            None if state is State.unlabeled else {hook.name: rows[hook] for hook in targets},
-            *self._columns.tabulate(rows, complete=for_batch),
-            index=ids,
-            state=state,
-            custom_latent_spaces={hook.name: rows[hook] for hook in spaces} or None,
-        )
-
-
-def _encode(
-    hooks: Sequence[Encoder | AutoregressiveStep], parts: list[Part], count: int
-) -> dict[Any, list[Any]]:
-    """Each hook's rows. All hooks see a part before the next, so caching one file is enough."""
-    rows: dict[Any, list[Any]] = {hook: [None] * count for hook in hooks}
-    for response, ids, slots in parts:
-        for hook, own in rows.items():
-            for slot, row in zip(slots, hook.rows(ids, response), strict=True):
-                own[slot] = row
-    return rows
+        return Part(subset.response, [id], [slot])
 
 
 def _firsts(lists: dict[str, list[Any]]) -> dict[str, Any]:

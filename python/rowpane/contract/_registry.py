@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike
 
 from rowpane._errors import ContractError
 from rowpane.contract._encoders import AutoregressiveStep, InputEncoder, LatentSpace, TargetEncoder
+from rowpane.contract._fetch import Encoders
 from rowpane.contract._hook import Function, Hook
 from rowpane.contract._instances import (
     InstanceCount,
@@ -146,7 +147,7 @@ class Registry:
 
     def _set(self, slot: str, hook: Hook) -> Function:
         setattr(self, slot, hook)
-        self._forget("_subsets", "_columns")
+        self._forget("_subsets", "_encoders")
         return hook
 
     def _add(self, hook: Hook) -> Function:
@@ -155,7 +156,7 @@ class Registry:
             if other.name == hook.name and (other.role == hook.role or both_latent):
                 raise ContractError(f"the {other} is registered already; choose another name")
         self._hooks.append(hook)
-        self._forget("_columns")
+        self._forget("_encoders")
         return hook
 
     def _forget(self, *cached: str) -> None:
@@ -195,7 +196,7 @@ class Registry:
             self._subsets[State.unlabeled] = Subset(response)
 
     @cached_property
-    def _columns(self) -> Columns:
+    def _encoders(self) -> Encoders:
         """Every fetch needs these, so this is also where the hooks are checked as a whole."""
         responses = [subset.response for subset in self._subsets.values()]
         encoders = self._all(MetadataEncoder)
@@ -210,7 +211,13 @@ class Registry:
                 require(
                     not isinstance(other, excluded), f"an autoregressive step excludes the {other}"
                 )
-        return Columns(encoders, self._subsets.values())
+        return Encoders(
+            Columns(encoders, self._subsets.values()),
+            self._all(LatentSpace),
+            self._all(InputEncoder),
+            self._all(AutoregressiveStep),
+            self._all(TargetEncoder),
+        )
 
 
 def _chain_metadata(idx: Any, preprocess: PreprocessResponse) -> Any:

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,10 +11,9 @@ from rowpane import _arguments
 from rowpane._protocol import Batch, Hold, Indices
 from rowpane._rows import Rows
 from rowpane._source import mappable, one_sample, passed_through
+from rowpane.contract._fetch import Encoders, cut
+from rowpane.contract._subset import Subset
 from rowpane.contract._types import State
-
-if TYPE_CHECKING:
-    from rowpane.contract._integration import Integration
 
 # Flat samples are cut into this many groups, so that a rank's share changes with the epoch.
 _FLAT_GROUPS = 4096
@@ -23,8 +22,11 @@ _FLAT_GROUPS = 4096
 class IntegrationSource:
     """One state's samples, in the order of their ids. Element instances are left out."""
 
-    def __init__(self, data: "Integration", state: State) -> None:
-        self._data, self._state, self._subset = data, state, data._subset(state)
+    def __init__(
+        self, state: State, subset: Subset, encoders: Encoders, max_samples_per_call: int | None
+    ) -> None:
+        self._state, self._subset, self._encoders = state, subset, encoders
+        self._max_samples_per_call = max_samples_per_call
         self._functions: tuple[Callable[[Batch], Batch], ...] = ()
         self.group_bytes: Indices | None = None
         self.memory: int | None = None
@@ -72,8 +74,8 @@ class IntegrationSource:
         """The dicts `"inputs"`, `"targets"`, `"metadata"` and `"metadata_is_none"`."""
         wanted = _arguments.indices(indices)
         ids = self.ids(wanted)
-        parts = self._data._cut(self._subset, ids)
-        sample = self._data._sample(self._state, parts, ids, for_batch=True)
+        parts = cut(self._subset, ids, self._max_samples_per_call)
+        sample = self._encoders.sample(self._state, parts, ids, for_batch=True)
         batch: Batch = {
             "inputs": {name: _stacked(rows) for name, rows in sample.inputs.items()},
             "targets": {name: _stacked(rows) for name, rows in (sample.gt or {}).items()},
@@ -97,8 +99,15 @@ class RowsSource(IntegrationSource):
     A loader gets their groups, which may be finer than files, and so keeps within their cache.
     """
 
-    def __init__(self, data: "Integration", state: State, rows: Rows) -> None:
-        super().__init__(data, state)
+    def __init__(
+        self,
+        rows: Rows,
+        state: State,
+        subset: Subset,
+        encoders: Encoders,
+        max_samples_per_call: int | None,
+    ) -> None:
+        super().__init__(state, subset, encoders, max_samples_per_call)
         self._rows = rows
         self.group_sizes, self.group_bytes = rows.group_sizes, rows.group_bytes
         self.memory = rows.memory
