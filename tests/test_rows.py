@@ -74,6 +74,15 @@ def test_columns_can_be_renamed_and_the_id_need_not_be_read(folder):
     }
 
 
+def test_a_pickle_holds_no_ids_and_finds_those_of_the_same_files(tmp_path):
+    write(tmp_path / "b.parquet", {"id": [f"id{n}" for n in range(5000)]})
+    pickled = pickle.dumps(Rows(tmp_path, id="id"))
+    assert len(pickled) < 2000
+    write(tmp_path / "a.parquet", {"id": ["late"]})
+    rows = pickle.loads(pickled)
+    assert rows.get(["id7"])["sample_index"].tolist() == [7] and "late" not in rows.index
+
+
 def test_mistakes_name_their_cause(folder):
     with pytest.raises(rowpane.UnknownIdError, match="id99"):
         Rows(folder, id="id").get(["id1", "id99"])
@@ -81,6 +90,9 @@ def test_mistakes_name_their_cause(folder):
         Rows(folder, id="fold")
     with pytest.raises(ValueError, match="id=<column>"):
         Rows(folder).get(["id1"])
+    for index in (-1, 30):
+        with pytest.raises(IndexError, match=f"index {index} is out of range for 30"):
+            Rows(folder).paths_of([index])
     with pytest.raises(ValueError, match="both be called 'y'"):
         Rows(folder, columns={"label": "y", "jpeg": "y"})
 

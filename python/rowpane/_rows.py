@@ -1,5 +1,6 @@
 """Single rows of Parquet files, by index or by id."""
 
+import json
 import sys
 from collections.abc import Mapping
 from functools import cached_property
@@ -67,16 +68,16 @@ class Rows(ParquetSource):
         """The ids, with one group a file."""
         if self._recipe["id"] is None:
             raise ValueError("these rows have no ids; open them with id=<column>")
-        location = self._recipe["location"]
-        index = GroupIndex.from_parquet(
-            location["paths"],
-            id=self._recipe["id"],
-            storage_options=location["storage_options"],
-            threads=self._recipe["resources"]["threads"],
+        # Files that have arrived since opening would change every index.
+        pins = {"only": self.paths, "etags": self._view.etags()}
+        location = json.dumps(self._recipe["location"] | pins)
+        threads = self._recipe["resources"]["threads"]
+        index = GroupIndex._wrap(
+            _core.Index.from_parquet(location, self._recipe["id"], True, threads)
         )
         if len(index) != len(self) or index.paths != self.paths:
             raise DataError(
-                f"{self.paths[0]} or a file beside it changed while it was opened. Open the data "
+                f"{self.paths[0]} or a file beside it changed after it was opened. Open the data "
                 "again"
             )
         return index
@@ -93,16 +94,11 @@ class Rows(ParquetSource):
     def paths_of(self, indices: ArrayLike) -> list[str]:
         """The files that these rows lie in, each once."""
         ends = np.cumsum([rows for _, rows in self._view.files()])
-        files = np.unique(np.searchsorted(ends, _arguments.indices(indices), side="right"))
+        wanted = _arguments.indices(indices)
+        if (outside := wanted[(wanted < 0) | (wanted >= len(self))]).size:
+            raise IndexError(f"index {outside[0]} is out of range for {len(self)} samples")
+        files = np.unique(np.searchsorted(ends, wanted, side="right"))
         return [self.paths[file] for file in files]
-
-    def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"index": self.__dict__.get("index")}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        if state["index"] is not None:
-            self.index = state["index"]
 
     def __repr__(self) -> str:
         return f"<Rows: {len(self):,} rows in {len(self.paths):,} files; {self._describe()}>"
