@@ -2,6 +2,7 @@
 
 import enum
 import pickle
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -330,3 +331,16 @@ def test_reading_strings_does_not_grow_them():
     before = sum(id.__sizeof__() for id in ids[1:])
     assert GroupIndex([ids]).ids(0) == ids
     assert sum(id.__sizeof__() for id in ids[1:]) == before
+
+
+@pytest.mark.parametrize("has_pyarrow", [True, False])
+def test_pandas_own_types_keep_their_values_and_nulls(monkeypatch, has_pyarrow):
+    names = pd.Series(["a", "b"], dtype=pd.StringDtype("python"))
+    numbers = [make([2**60 + 1, None], dtype="Int64") for make in (pd.Series, pd.Index, pd.array)]
+    if not has_pyarrow:
+        monkeypatch.setitem(sys.modules, "pyarrow", None)
+    assert GroupIndex([names, names.str.upper().astype("category")]).ids(1) == ["A", "B"]
+    for ids in numbers:
+        assert GroupIndex([[0, 2**60 + 1]]).indices_of(ids, missing="ignore").tolist() == [1, -1]
+        with pytest.raises(DataError, match="position 1 is null"):
+            GroupIndex([ids])

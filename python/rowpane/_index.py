@@ -186,10 +186,12 @@ def _column(ids: Ids, group: int | None = None) -> object:
     if isinstance(ids, np.ndarray):
         # A masked value becomes None, and so is refused as null.
         return ids.tolist() if type(ids) is not np.ndarray and np.ma.is_masked(ids) else ids
-    # pandas would need pyarrow to export a column that is a NumPy array already.
-    if not isinstance(getattr(ids, "dtype", None), np.dtype) and (
-        hasattr(ids, "__arrow_c_array__") or hasattr(ids, "__arrow_c_stream__")
-    ):
+    dtype = getattr(ids, "dtype", None)
+    is_arrow = hasattr(ids, "__arrow_c_array__") or hasattr(ids, "__arrow_c_stream__")
+    # pandas needs pyarrow to export its own types, and as NumPy its ints with nulls turn to floats.
+    if hasattr(dtype, "na_value") and not (is_arrow and sys.modules.get("pyarrow")):
+        return ids.to_numpy(object, na_value=None)
+    if is_arrow and not isinstance(dtype, np.dtype):
         return ids
     if isinstance(ids, str | bytes | bytearray) or not isinstance(ids, Iterable):
         what = "ids" if group is None else f"group {group}"
