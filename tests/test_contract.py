@@ -161,6 +161,23 @@ def test_responses_keep_their_lists_and_can_be_replaced():
         PreprocessResponse(sample_ids=[["a"], ["b", 3]])
 
 
+def test_flat_ids_may_be_a_series_but_need_an_order():
+    import pandas as pd
+
+    ids, data = pd.Series(["a", "b", "c"], index=[7, 1, 2]), Integration()
+    data.preprocess()(lambda: [PreprocessResponse(sample_ids=ids) for _ in "ab"])
+    assert data.source(TRAINING).ids([0, 1, 2]) == ["a", "b", "c"]
+    for wrong in ({"a"}, "abc", iter("abc")):
+        with pytest.raises(ContractError, match="a list of ids or of groups"):
+            PreprocessResponse(sample_ids=wrong)
+
+
+@pytest.mark.parametrize("name", ["preprocess", "input_encoder", "metadata", "custom_latent_space"])
+def test_a_decorator_without_parentheses_is_refused(name):
+    with pytest.raises(TypeError, match=rf"write @data\.{name}\("):
+        getattr(Integration(), name)(each(floats))
+
+
 def test_the_report_gives_shapes_and_types():
     data = dataset([[1, 2]])
     data.input_encoder("x")(each(lambda id: np.zeros((id, 3), np.float32)))
@@ -181,7 +198,8 @@ def test_the_report_collects_errors_and_raises_none():
     assert not report and len(report.errors) == 2
     assert all(text in report.errors[0] for text in ("ZeroDivisionError", "'y'", __file__))
     assert "validation ids: 1 are over 256 characters" in report.errors[1]
-    assert "no preprocess function" in str(Integration().check())
+    [error] = Integration().check().errors
+    assert error.endswith("no preprocess function; decorate one with preprocess()")
 
 
 def test_a_simulation_must_be_flat_and_deterministic():
@@ -194,6 +212,13 @@ def test_a_simulation_must_be_flat_and_deterministic():
         data.input_encoder("x")(lambda idx, preprocess: floats(1000 * (preprocess.data or 0)))
         data.simulation("s", LEVEL)(simulate)
         assert [complaint in error for error in data.check().errors] == [True] * bool(complaint)
+
+
+def test_a_simulation_that_differs_through_shared_state_is_found():
+    data, made = dataset([0]), [0]
+    data.input_encoder("x")(lambda idx, preprocess: floats(len(made)))
+    data.simulation("s", LEVEL)(lambda level, N, seed: made.append(0) or PreprocessResponse(N))
+    assert "not deterministic" in data.check().errors[0]
 
 
 def test_an_autoregressive_step_excludes_input_encoders():
@@ -276,6 +301,22 @@ def test_defect_7_declared_types_win_and_conflicts_raise():
     data.metadata("m")(each({1: False, 2: True, 3: 0.5}.get))
     with pytest.raises(ContractError, match=r"holds bools, but now has 0\.5"):
         data.get_sample(TRAINING, 3)
+
+
+@pytest.mark.parametrize("declared", [None, float])
+def test_text_for_nan_or_infinity_is_absent(declared):
+    data = dataset(["first", "nan", "-inf", "-2"])
+    data.metadata("size", declared)(each(lambda id: 0.5 if id == "first" else id))
+    batch = data.source(TRAINING).take(np.arange(4))
+    assert batch["metadata"]["size"].tolist() == [0.5, -1, -1, -2]
+    assert batch["metadata_is_none"]["size"].tolist() == [False, True, True, False]
+
+
+def test_one_name_filters_as_a_list_of_it_does():
+    data = dataset([1])
+    data.metadata("about")(each(lambda id: {"a": 1, "ab": 2}))
+    assert data.get_metadata(TRAINING, 1, "about_ab")[0] == {"about_ab": 2}
+    assert data.get_metadata_multiple_samples(TRAINING, [1], "about_ab")[0] == {"about_ab": [2]}
 
 
 def test_metadata_columns_that_the_first_samples_lack():
@@ -372,6 +413,9 @@ def test_defect_12_simulated_ids_join_grouped_data_as_a_group():
 def test_defect_13_keywords_bind_by_name():
     encoder, flat = Integration().metadata("m")(each(str)), response([1])
     assert encoder(preprocess=flat, idx=1) == encoder(1, preprocess=flat) == "1"
+    other = Integration().metadata("m")(lambda sample, response: sample)
+    assert other(preprocess=flat, idx=1) == other(1, preprocess=flat) == 1
+    assert other(response=flat, sample=1) == 1
     with pytest.raises(ContractError, match="called wrongly"):
         encoder(1, response=flat)
 

@@ -114,6 +114,7 @@ ON_BOTH = [
     ("served", "get_preprocess_sample_ids"),
     ("served", "get_preprocess_sample_ids", True),
     ("served", "get_sample_id_type"),
+    ("served", "get_instances_data", TRAINING),
     *(
         ("served", method, TRAINING, ids, names)
         for method, ids in [
@@ -251,6 +252,7 @@ SERVED = [
     f"({FLAT} == {FLAT}, {FLAT} == {GROUPS}, len({{{FLAT}, {FLAT}}}))",
     called("input_encoder('x', 2)", "floats(1)", "'other'", FLAT),
     called("input_encoder('x', -1)", "[floats(1), floats(1, 2)]", "['a', 'b']", GROUPS),
+    f"data.gt_encoder('y')(lambda sample, response: floats(1))(idx='a', preprocess={FLAT})",
     called("gt_encoder('y')", "floats([1], [2])", "['a', 'b']", GROUPS),
     called("metadata('m')", "[{'k': np.int8(1)}, {'k': None}]", "['a', 'b']", GROUPS),
 ]

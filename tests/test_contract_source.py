@@ -151,8 +151,20 @@ def test_from_parquet_makes_a_group_of_each_file(parquet):
     assert response.groups == GROUPS and response.flat_sample_ids == IDS
 
 
+def test_ids_from_parquet_may_be_edited_before_the_first_fetch(parquet):
+    data, response = parquet
+    del response.sample_ids[0]
+    response.sample_ids[1].remove("2-0")
+    assert response.num_groups == 2
+    source = data.source(State.training)
+    assert source.take(np.arange(len(source)))["inputs"]["x"].ravel().tolist() == [5, *range(7, 13)]
+    with pytest.raises(rowpane.UnknownIdError):
+        data.get_sample(State.training, "0-0")
+
+
 def test_parquet_encoders_share_one_cache_and_train(parquet):
     data, response = parquet
+    assert response.groups == GROUPS, "reading the ids must not lose the budget"
     source = data.source(State.training)
     assert source.memory == response.data.memory
     for one in (source, pickle.loads(pickle.dumps(source))):

@@ -1,5 +1,6 @@
 """Trying an integration out."""
 
+import functools
 import os
 import traceback
 from collections.abc import Iterator
@@ -80,7 +81,7 @@ class Report:
             yield
         except Exception as error:
             lines = [f"{what}: {type(error).__name__}: {error}", *getattr(error, "__notes__", [])]
-            own = os.path.dirname(os.path.dirname(__file__)) + os.sep
+            own = (os.path.dirname(os.path.dirname(__file__)) + os.sep, functools.__file__)
             frames = traceback.extract_tb(error.__traceback__)
             theirs = [frame for frame in frames if not frame.filename.startswith(own)]
             lines += [f"at {frame.filename}, line {frame.lineno}" for frame in theirs[:_SHOWN]]
@@ -186,12 +187,17 @@ def _check_instance(hook: InstanceHook, subset: Subset) -> None:
 
 
 def _check_simulation(simulation: Simulation, inputs: list[InputEncoder]) -> None:
-    first, again = (simulation.simulate(None, 1, 0) for _ in range(2))
-    require(len(first), "it gave no samples")
-    ids = list(first.sample_ids)
-    require(ids == list(again.sample_ids), "it is not deterministic: one seed gave different ids")
-    for hook in inputs:
-        for one, other in zip(hook.rows(ids, first), hook.rows(ids, again), strict=True):
+    def encoded() -> tuple[list[Any], list[list[Any]]]:
+        # Before the next run, which may replace state that the encoders read.
+        response = simulation.simulate(None, 1, 0)
+        ids = list(response.sample_ids)
+        return ids, [hook.rows(ids, response) for hook in inputs]
+
+    (ids, first), (ids_again, again) = encoded(), encoded()
+    require(ids, "it gave no samples")
+    require(ids == ids_again, "it is not deterministic: one seed gave different ids")
+    for hook, rows, rows_again in zip(inputs, first, again, strict=True):
+        for one, other in zip(rows, rows_again, strict=True):
             require(
                 one.shape == other.shape and np.allclose(one, other, equal_nan=True),
                 f"it is not deterministic: for one seed, the {hook} gave different values",

@@ -32,15 +32,22 @@ class Hook:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if kwargs:
-            try:
-                bound = inspect.signature(self.function).bind(*args, **kwargs)
-            except TypeError as mismatch:
-                raise self.refusal(f"was called wrongly: {mismatch}") from None
-            args = (*bound.args, *bound.kwargs.values())
+            args = self._by_position(args, kwargs)
         if len(args) != len(self.parameters):
             raise self.refusal(f"takes ({', '.join(self.parameters)}), not {len(args)} arguments")
         self.check_arguments(*args)
         return self.run(*args)
+
+    def _by_position(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+        """Keywords may be the function's own names, or the contract's."""
+        try:
+            bound = inspect.signature(self.function).bind(*args, **kwargs)
+        except TypeError as mismatch:
+            rest = self.parameters[len(args) :]
+            if kwargs.keys() != set(rest):
+                raise self.refusal(f"was called wrongly: {mismatch}") from None
+            return (*args, *(kwargs[name] for name in rest))
+        return (*bound.args, *bound.kwargs.values())
 
     def run(self, *args: Any, **kwargs: Any) -> Any:
         """Calls the function with arguments that are known to be right."""

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from rowpane._errors import ContractError, UnknownIdError
+from rowpane._errors import UnknownIdError
 from rowpane._index import GroupIndex
 from rowpane.contract._check import Report, check
 from rowpane.contract._encoders import InputEncoder, copied
@@ -103,8 +103,8 @@ class Integration(Registry):
     ) -> tuple[dict[str, Any], dict[str, bool]]:
         """A sample's metadata by column, and which values are absent."""
         part, columns = self._part_of(state, sample_id), self._encoders.columns
-        rows = encode(columns.encoders_of(requested_metadata_names), [part])
-        values, is_none = columns.tabulate(rows, requested_metadata_names)
+        wanted = _names(requested_metadata_names)
+        values, is_none = columns.tabulate(encode(columns.encoders_of(wanted), [part]), wanted)
         return _firsts(values), _firsts(is_none)
 
     def get_metadata_multiple_samples(
@@ -116,8 +116,8 @@ class Integration(Registry):
         """`get_metadata` for any ids, as lists. It casts the ids, and encodes whole groups."""
         cast = self.get_sample_id_type()
         ids = [id if self._is_simulated(state, id) else cast(id) for id in _listed(sample_ids)]
-        columns = self._encoders.columns
-        encoders = columns.encoders_of(requested_metadata_names)
+        columns, wanted = self._encoders.columns, _names(requested_metadata_names)
+        encoders = columns.encoders_of(wanted)
         if not self._is_grouped or any(self._is_simulated(state, id) for id in ids):
             rows = encode(encoders, [self._part_of(state, id, at) for at, id in enumerate(ids)])
         else:
@@ -129,7 +129,7 @@ class Integration(Registry):
                     encoded = encoder.rows(whole, subset.response)
                     for position, slot in zip(positions.tolist(), slots.tolist(), strict=True):
                         rows[encoder][slot] = copied(encoded[position])
-        return columns.tabulate(rows, requested_metadata_names)
+        return columns.tabulate(rows, wanted)
 
     def get_preprocess_sample_ids(
         self, update_unlabeled_preprocess: bool = False
@@ -146,13 +146,12 @@ class Integration(Registry):
     def get_sample_id_type(self) -> Any:
         return self._subset(State.training).response.sample_id_type
 
-    def get_instances_data(self, state: State) -> tuple[dict[Any, list[Any]], dict[Any, Any]]:
-        """Each sample's instance ids, and each instance's sample id."""
+    def get_instances_data(
+        self, state: State
+    ) -> tuple[dict[Any, list[Any]] | None, dict[Any, Any] | None]:
+        """Each sample's instance ids, and each instance's sample id. Without instances, `None`s."""
         response = self._subset(state).response
-        children = response.sample_ids_to_instance_mappings
-        if children is None or response.instance_to_sample_ids_mappings is None:
-            raise ContractError(f"{state} has no instances; element_instance_preprocess makes them")
-        return children, response.instance_to_sample_ids_mappings
+        return response.sample_ids_to_instance_mappings, response.instance_to_sample_ids_mappings
 
     def run_simulation(
         self,
@@ -239,6 +238,12 @@ class Integration(Registry):
 
 def _firsts(lists: dict[str, list[Any]]) -> dict[str, Any]:
     return {name: rows[0] for name, rows in lists.items()}
+
+
+def _names(requested: Collection[str] | None) -> set[str]:
+    return (
+        {requested} if isinstance(requested, str) else set(() if requested is None else requested)
+    )
 
 
 def _listed(ids: Any) -> list[Any]:

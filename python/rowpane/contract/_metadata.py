@@ -85,18 +85,20 @@ class Column:
 
     def convert(self, value: Any) -> Any:
         """`None` if the value is absent. Only a declared type may change a value."""
-        if value is None or (isinstance(value, float | np.floating) and not math.isfinite(value)):
+        if _is_absent(value):
             return None
         if type(value) is self.type:
             return value
-        if not self.is_declared and self.type is not str:
-            return self._without_loss(value.item() if isinstance(value, np.generic) else value)
         try:
-            return self.type(value)
+            converted = self.type(value) if self.is_declared else self._without_loss(value)
         except ValueError:
             return None
+        return None if _is_absent(converted) else converted
 
     def _without_loss(self, value: Any) -> Any:
+        if self.type is str:
+            return str(value)
+        value = value.item() if isinstance(value, np.generic) else value
         if self.type is bool:
             if value in (0, 1):
                 return bool(value)
@@ -105,13 +107,13 @@ class Column:
                 "declare its metadata_type"
             )
         if isinstance(value, str):
-            try:
-                value = int(value) if value.isdecimal() else float(value)
-            except ValueError:
-                return None
-        if isinstance(value, float):
-            return float(value) if math.isfinite(value) else None
-        return float(value) if self.type is float and abs(value) <= 2**53 else int(value)
+            value = int(value) if value.strip().lstrip("+-").isdecimal() else float(value)
+        is_float = not isinstance(value, int) or (self.type is float and abs(value) <= 2**53)
+        return float(value) if is_float else int(value)
+
+
+def _is_absent(value: Any) -> bool:
+    return value is None or (isinstance(value, float | np.floating) and not math.isfinite(value))
 
 
 class Columns:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 BLIND_SPOTS = (
-    "Only files that Python opens, and rowpane's own reads, are seen: not reads by native code "
+    "Only files that Python opens, and reads by rowpane.Rows, are seen: not reads by native code "
     "(pyarrow, polars, OpenCV, h5py), by other processes, or from a cache of your own. Files that "
     "other threads open meanwhile are counted too."
 )

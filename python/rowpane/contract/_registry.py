@@ -1,8 +1,8 @@
 """The decorators, and the dataset that their functions describe."""
 
 from collections.abc import Callable, Mapping
-from functools import cached_property
-from typing import Any, TypeVar
+from functools import cached_property, wraps
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -32,8 +32,21 @@ from rowpane.contract._types import State, require
 
 Decorator = Callable[[Function], Function]
 H = TypeVar("H", bound=Hook)
+P = ParamSpec("P")
 
 _LATENT_SPACES = (LatentSpace, InstanceLatentSpace)
+
+
+def _takes_arguments(method: Callable[P, Decorator]) -> Callable[P, Decorator]:
+    """Without its parentheses, a decorator would silently take the function for a name."""
+
+    @wraps(method)
+    def checked(*args: P.args, **kwargs: P.kwargs) -> Decorator:
+        if any(map(callable, args[1:2])):
+            raise TypeError(f"this decorator must be called: write @data.{method.__name__}(...)")
+        return method(*args, **kwargs)
+
+    return checked
 
 
 class Registry:
@@ -45,10 +58,12 @@ class Registry:
         self._hooks: list[Hook] = []
         self._has_analysis_space = False
 
+    @_takes_arguments
     def preprocess(self) -> Decorator:
         """For `f() -> list[PreprocessResponse]`. It runs once, at the first fetch."""
         return lambda function: self._set("_preprocess", Preprocess(function))
 
+    @_takes_arguments
     def unlabeled_preprocess(self) -> Decorator:
         """For `f() -> PreprocessResponse`. It runs again when an unknown id is fetched."""
         return lambda function: self._set("_unlabeled", UnlabeledPreprocess(function))
@@ -72,6 +87,7 @@ class Registry:
             "_preprocess", InstancePreprocess(function, count, masks, instance_metadata_types)
         )
 
+    @_takes_arguments
     def input_encoder(
         self,
         name: str,
@@ -86,10 +102,12 @@ class Registry:
         """
         return lambda function: self._add(InputEncoder(function, name, dtype, channel_dim))
 
+    @_takes_arguments
     def gt_encoder(self, name: str, *, dtype: DTypeLike | None = np.float32) -> Decorator:
         """For `f(idx, preprocess)`, which returns arrays of `dtype`; `None` allows any."""
         return lambda function: self._add(TargetEncoder(function, name, dtype))
 
+    @_takes_arguments
     def metadata(self, name: str, metadata_type: Any = None) -> Decorator:
         """For `f(idx, preprocess)`, which returns scalars, or dicts of them.
 
@@ -97,6 +115,7 @@ class Registry:
         """
         return lambda function: self._add(MetadataEncoder(function, name, metadata_type))
 
+    @_takes_arguments
     def custom_latent_space(
         self,
         name: str | None = None,
@@ -116,24 +135,29 @@ class Registry:
 
         return register
 
+    @_takes_arguments
     def instance_custom_latent_space(
         self, name: str | None = None, use_ls_for_analysis: bool = False
     ) -> Decorator:
         """For `f(idx, preprocess, instance_id)`, which returns an array."""
         return lambda function: self._add(InstanceLatentSpace(function, name))
 
+    @_takes_arguments
     def instances_length_encoder(self, name: str) -> Decorator:
         """For `f(idx, preprocess) -> int`, which `element_instance_preprocess` is then given."""
         return lambda function: InstanceCount(function, name)
 
+    @_takes_arguments
     def instances_masks_encoder(self, name: str) -> Decorator:
         """For `f(idx, preprocess, instance_id)`, or `f(idx, preprocess)` that gives them all."""
         return lambda function: self._add(masks_hook(function, name))
 
+    @_takes_arguments
     def simulation(self, name: str, sim_params: Mapping[str, Any]) -> Decorator:
         """For `f(**sim_params, N, seed)`, which returns a flat response of made-up samples."""
         return lambda function: self._add(Simulation(function, name, sim_params))
 
+    @_takes_arguments
     def autoregressive_step(self, latent_space_aggregation: str = "last_step") -> Decorator:
         """For `f(idx, prev_inputs, prev_outputs, state, preprocess) -> (inputs, state)`."""
 

@@ -1,5 +1,6 @@
 """What a preprocess function returns."""
 
+from collections.abc import Set
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any, Self
@@ -9,6 +10,8 @@ import numpy as np
 from rowpane._errors import ContractError
 from rowpane._rows import Rows
 from rowpane.contract._types import State, require
+
+_FLAT_ADVICE = "ints need sample_id_type=int, and a group must be a list"
 
 
 class _Ids:
@@ -59,7 +62,9 @@ class PreprocessResponse:
                 raise ContractError("a PreprocessResponse needs sample_ids, or a length")
             self.sample_ids, self.sample_id_type = list(range(self.length)), int
         ids = self.sample_ids
-        self._grouped = len(ids) > 0 and isinstance(ids[0], list)
+        if isinstance(ids, str | Set) or not hasattr(ids, "__len__"):
+            raise ContractError(f"sample_ids must be a list of ids or of groups, not {ids!r:.80}")
+        self._grouped = isinstance(next(iter(ids), None), list)
         count = self._check_groups() if self._grouped else self._check_flat()
         require(
             self.length in (None, count),
@@ -97,7 +102,7 @@ class PreprocessResponse:
             if not isinstance(id, wanted)
         )
         place = f"group {number}, " * self._grouped + f"position {position}"
-        advice = "all must be like the first" if self._grouped else "ints need sample_id_type=int"
+        advice = "all must be like the first" if self._grouped else _FLAT_ADVICE
         raise ContractError(f"the id {id!r:.80} at {place} is no {wanted.__name__}; {advice}")
 
     @classmethod
@@ -111,6 +116,16 @@ class PreprocessResponse:
         response.length, response._ids, response._rows = len(rows.index), None, rows
         return response
 
+    def _unedited_rows(self) -> Rows | None:
+        """The `Rows` of a response from Parquet, as long as their index holds just its ids."""
+        rows, groups = self._rows, self._ids
+        if rows is None or groups is None:
+            return rows
+        filled = np.flatnonzero(rows.index.group_sizes).tolist()
+        pairs = zip(groups, map(rows.index.ids, filled), strict=True)
+        is_same = len(groups) == len(filled) and all(own == read for own, read in pairs)
+        return rows if is_same else None
+
     @property
     def is_grouped(self) -> bool:
         return self._grouped
@@ -123,7 +138,7 @@ class PreprocessResponse:
     @property
     def num_groups(self) -> int:
         """In a flat response, every sample counts as a group."""
-        if self._rows is not None:
+        if self._ids is None and self._rows is not None:
             return int(np.count_nonzero(self._rows.index.group_sizes))
         return len(self.sample_ids)
 

@@ -43,12 +43,16 @@ class Subset:
 
     def __init__(self, response: PreprocessResponse) -> None:
         self.response = response
-        # The `Rows` of a response from Parquet. Their index spares making the ids' lists.
-        self.rows = response._rows
+        # Their index spares making the ids' lists.
+        self.rows = response._unedited_rows()
 
     @cached_property
     def _lists(self) -> list[Any]:
-        return list(self.response.groups or [self.response.sample_ids])
+        ids = self.response.sample_ids
+        if self.response.is_grouped:
+            return list(ids)
+        # A pandas Series would be indexed by its labels.
+        return [ids if isinstance(ids, list | tuple | range | np.ndarray) else list(ids)]
 
     @cached_property
     def _own_index(self) -> GroupIndex:
