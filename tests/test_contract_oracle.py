@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+import importlib
 import os
 import pickle
 import subprocess
@@ -383,6 +384,36 @@ def test_scripts_load_side_by_side_and_leave_the_package_alone(peer, tmp_path):
     assert vars(peer.package.leap_binder) == before
     assert before["setup_container"].preprocess is None
     assert loaded[0].check().errors == []
+
+
+def test_a_folder_without_an_init_file_registers_on_every_load(peer, tmp_path):
+    folder, entry = project(tmp_path, 10)
+    (folder / "parts").mkdir()
+    (folder / "encoders.py").rename(folder / "parts" / "encoders.py")
+    (folder / entry).write_text("from parts import encoders")
+    assert [load(folder, entry).get_sample(TRAINING, 3).inputs["x"] for _ in "ab"] == [30, 30]
+
+
+@pytest.mark.parametrize("registers", [True, False])
+def test_modules_that_the_caller_imported_first(peer, tmp_path, monkeypatch, registers):
+    folder, entry = project(tmp_path, "__import__('settings').SCALE")
+    (folder / "settings.py").write_text("SCALE = 10")
+    (folder / "between.py").write_text("import settings, encoders")
+    (folder / entry).write_text("import between")
+    monkeypatch.syspath_prepend(folder)
+    names = ("settings", "between", "encoders")
+    for name in names:
+        sys.modules.pop(name, None)
+    monkeypatch.setattr("rowpane.compat._execute._imported", set())
+    peer.forget()
+    own = importlib.import_module("between" if registers else "settings")
+    sys.modules["settings"].SCALE = 2
+    try:
+        assert load(folder, entry).get_sample(TRAINING, 3).inputs["x"].tolist() == [6]
+        assert sys.modules[own.__name__] is own
+    finally:
+        for name in names:
+            del sys.modules[name]
 
 
 def test_a_loaded_script_runs_again_where_it_is_unpickled(peer, tmp_path, monkeypatch):

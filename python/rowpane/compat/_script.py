@@ -3,36 +3,16 @@
 The script runs under the real package, and its functions keep getting the real responses.
 """
 
-import importlib
 import inspect
-import os
-import runpy
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from rowpane._errors import ContractError, DataError
+from rowpane.compat._execute import execute, import_package, own_registrations
 from rowpane.contract import ElementInstance, Integration, PreprocessResponse, State
 from rowpane.contract._subset import Subset
-
-_BINDER = "code_loader.inner_leap_binder.leapbinder"
-# Modules that earlier scripts imported from their own folders.
-_imported: set[str] = set()
-
-
-def import_package() -> Any:
-    if "code_loader" not in sys.modules:
-        # Importing it sends telemetry, which nobody would expect of a call to rowpane.
-        os.environ.setdefault("TL_DISABLE_ANALYTICS", "1")
-    try:
-        return importlib.import_module("code_loader")
-    except ModuleNotFoundError as error:
-        if error.name == "code_loader":
-            error.add_note("rowpane.compat.code_loader needs it: pip install code-loader")
-        raise
 
 
 class Script:
@@ -40,8 +20,8 @@ class Script:
 
     def __init__(self, code_path: str, entry: str) -> None:
         self._recipe = (code_path, entry)
-        with _own_registrations(import_package().leap_binder) as self.setup:
-            _execute(Path(code_path), Path(code_path, entry))
+        with own_registrations(import_package().leap_binder) as self.setup:
+            execute(Path(code_path), Path(code_path, entry))
             if self.setup.preprocess is None:
                 raise ContractError(f"{Path(code_path, entry)} registers no preprocess function")
             # Run here, because expanding instances makes further registrations.
@@ -91,55 +71,6 @@ class Script:
             data.simulation(it.name, params)(_Call(self, "simulations", at))
         if setup.autoregressive_step:
             data.autoregressive_step()(_Call(self, "autoregressive_step", None))
-
-
-@contextmanager
-def _own_registrations(binder: Any) -> Iterator[Any]:
-    """The package keeps its registrations on one global object. This leaves it as it was."""
-    before = dict(vars(binder))
-    cache = before.get("cache_container")
-    binder.__init__()
-    # Encoders may keep using the script's entries there.
-    binder.cache_container = cache
-    try:
-        yield binder.setup_container
-    finally:
-        vars(binder).update(before)
-
-
-@contextmanager
-def _switched_on(variable: str) -> Iterator[None]:
-    was_set = variable in os.environ
-    os.environ.setdefault(variable, "true")
-    try:
-        yield
-    finally:
-        if not was_set:
-            os.environ.pop(variable, None)
-
-
-def _execute(root: Path, entry: Path) -> None:
-    if not entry.is_file():
-        raise FileNotFoundError(f"there is no script at {entry}")
-    # Imports must run again, for their registrations, and must not find another script's modules.
-    while _imported:
-        sys.modules.pop(_imported.pop(), None)
-    folders = [str(folder) for folder in reversed(entry.parents) if folder.is_relative_to(root)]
-    sys.path[:] = [*folders, *(folder for folder in sys.path if folder not in folders)]
-    importlib.invalidate_caches()
-    # Imported anywhere but on its platform, this module takes over tracebacks and prints at exit.
-    with _switched_on("IS_TENSORLEAP_PLATFORM"):
-        importlib.import_module(f"{_BINDER}_decorators")
-    known = set(sys.modules)
-    try:
-        # The package's own loader sets this, so that calls at a script's top level do nothing.
-        with _switched_on(sys.modules[_BINDER].mapping_runtime_mode_env_var_mame):
-            runpy.run_path(str(entry), run_name="<code-loader script>")
-    finally:
-        for name in sys.modules.keys() - known:
-            file = Path(getattr(sys.modules[name], "__dict__", {}).get("__file__") or "")
-            if file.is_relative_to(root) and "site-packages" not in file.relative_to(root).parts:
-                _imported.add(name)
 
 
 class _Response(PreprocessResponse):

@@ -10,7 +10,8 @@ from typing import Any
 
 from rowpane._core import Locator
 from rowpane._errors import DuplicateIdError, RowpaneError
-from rowpane.compat._script import Script, import_package
+from rowpane.compat._execute import import_package
+from rowpane.compat._script import Script
 from rowpane.contract import Integration
 
 __all__ = ["install", "load", "uninstall"]
