@@ -1,5 +1,6 @@
 """Time-major and unsorted data is sorted once, into the cache, and read like any other."""
 
+import os
 import pickle
 import signal
 import subprocess
@@ -152,6 +153,47 @@ def test_a_damaged_or_stale_copy_is_made_again(tmp_path, change):
     else:
         copy.write_bytes(stored[:99] + (b"" if change == "truncate" else b"?" + stored[100:]))
     assert_same_batch(everything(rowpane.Windows(data, cache_dir=cache, **OPTIONS)), expected)
+
+
+def test_a_new_sort_deletes_the_copies_that_no_one_holds_or_has_used_lately(tmp_path):
+    cache = tmp_path / "cache"
+    options = {"cache_dir": cache, "fields": {"x": Field("x")}}
+
+    def sort_with_day(day):
+        write(tmp_path / "data" / f"{day}.parquet", {"s": [1, 0], "t": [day] * 2, "x": [day] * 2})
+        before = set(cache.glob("_sorted/*.parquet"))
+        windows = rowpane.Windows(tmp_path / "data", series="s", time="t", **options)
+        return windows, set(cache.glob("_sorted/*.parquet")) - before
+
+    def age(path, days):
+        os.utime(path, (time.time() - days * 86400,) * 2)
+
+    sort_with_day(0)
+    (unused,), (recent,) = sort_with_day(1)[1], sort_with_day(2)[1]
+    running, (held,) = sort_with_day(3)
+    killed = unused.with_suffix(".node.spill-x")
+    killed.mkdir()
+    foreign = write(cache / "_sorted" / "mine.parquet", TABLE)
+    for path in (unused, held, killed, foreign):
+        age(path, 9)
+    age(recent, 7)
+    sort_with_day(4)
+    assert not any(it.exists() for it in (unused, unused.with_suffix(".lock"), killed))
+    assert recent.exists() and held.exists() and foreign.exists()
+    del running
+    sort_with_day(5)
+    assert not held.exists()
+
+
+def test_opening_a_copy_counts_as_using_it(tmp_path):
+    data, cache = write(tmp_path / "a.parquet", TABLE[::-1]), tmp_path / "cache"
+    windows = rowpane.Windows(data, cache_dir=cache, **OPTIONS)
+    (copy,) = cache.rglob("*.parquet")
+    written = copy.stat().st_mtime_ns
+    # Most file systems would renew a past time themselves.
+    os.utime(copy, ns=(written + 10**14, written))
+    pickle.loads(pickle.dumps(windows))
+    assert abs(copy.stat().st_atime - time.time()) < 60 and copy.stat().st_mtime_ns == written
 
 
 def test_an_unwritable_cache_sorts_among_the_temporary_files(tmp_path, monkeypatch):

@@ -4,10 +4,11 @@
 //! writing stay here, so that the copy means what the files mean and has the same row groups anywhere.
 
 use std::fmt;
-use std::fs::{File, TryLockError};
+use std::fs::{File, FileTimes, TryLockError};
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, SystemTime};
 
 use arrow_array::builder::BinaryBuilder;
 use arrow_array::{ArrayRef, Int64Array, RecordBatch, RecordBatchIterator, RecordBatchReader};
@@ -26,6 +27,8 @@ use crate::{Error, Result, Watch, keys, nested};
 
 const COPY_GROUP_ROWS: f64 = (1 << 17) as f64;
 const COPY_GROUP_BYTES: f64 = (16 << 20) as f64;
+/// Long enough to spare the copy of a weekly job, and of one that runs where locks do not reach.
+const KEEP_UNUSED: Duration = Duration::from_secs(8 * 24 * 3600);
 
 /// The columns that give rows their order, by name.
 #[derive(Clone, Copy, Debug)]
@@ -108,7 +111,10 @@ impl Ordered {
             failure: Mutex::default(),
             lock: Mutex::default(),
         };
-        let Some(copy) = job.finished_copy() else { return Err(Error::Unsorted(Arc::new(job))) };
+        let Some(copy) = job.finished_copy() else {
+            remove_unused(&folder);
+            return Err(Error::Unsorted(Arc::new(job)));
+        };
         let saved = saved.child("copy", &copy.identity_hash());
         match scan(&copy, &saved)? {
             Ok(series) => Ok(Self { table: Arc::new(copy), columns, series, saved }),
@@ -116,6 +122,44 @@ impl Ordered {
                 "{} is not sorted; delete it, and it will be made again",
                 job.path.display()
             ))),
+        }
+    }
+}
+
+/// Marks a copy as used now, and as in use for as long as the result is open.
+fn lease(copy: &Path) -> Option<File> {
+    let file = File::open(copy).ok()?;
+    // Either mark alone protects the copy, and a file system may refuse one.
+    file.lock_shared().ok();
+    file.set_times(FileTimes::new().set_accessed(SystemTime::now())).ok();
+    Some(file)
+}
+
+/// Deletes the copies that no one holds or has used lately, and what sorts left when killed long ago.
+/// Which copy replaces which cannot be told: two lists of files may overlap, and both be in use.
+fn remove_unused(folder: &Path) {
+    let is_old = |time: std::io::Result<SystemTime>| {
+        time.is_ok_and(|time| time.elapsed().is_ok_and(|age| age > KEEP_UNUSED))
+    };
+    for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
+        let (path, name) = (entry.path(), entry.file_name().to_string_lossy().into_owned());
+        let (Some((stem, kind)), Ok(found)) = (name.split_once('.'), entry.metadata()) else {
+            continue;
+        };
+        let is_ours = stem.len() == 32 && stem.bytes().all(|byte| byte.is_ascii_hexdigit());
+        if !is_ours || !is_old(found.modified()) {
+            continue;
+        }
+        if kind.contains(".spill-") {
+            std::fs::remove_dir_all(&path).ok();
+        } else if kind == "parquet" && is_old(found.accessed()) {
+            // NFS locks a file for one holder only if it is open for writing.
+            let Ok(copy) = File::options().write(true).open(&path) else { continue };
+            if copy.try_lock().is_ok() {
+                // The lock file goes first: no one needs it while the copy is there.
+                std::fs::remove_file(path.with_extension("lock")).ok();
+                std::fs::remove_file(&path).ok();
+            }
         }
     }
 }
@@ -172,7 +216,10 @@ impl SortJob {
     }
 
     pub fn finished_copy(&self) -> Option<Table> {
-        self.open_copy().ok().filter(|copy| self.receipt.load() == Some(copy.identity_hash()))
+        let held = lease(&self.path)?;
+        let mut copy = self.open_copy().ok()?;
+        copy.lease = Some(held);
+        (self.receipt.load::<u128>() == Some(copy.identity_hash())).then_some(copy)
     }
 
     /// False while another process sorts. The system lets go of the lock when its holder dies.

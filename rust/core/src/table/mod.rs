@@ -148,4 +148,6 @@ pub struct Table {
     is_remote: bool,
     /// The table that this one is a sorted copy of, so that errors name the user's own files.
     pub original: Option<Arc<Table>>,
+    /// A shared lock on a sorted copy, which keeps it from being deleted as unused.
+    pub lease: Option<std::fs::File>,
 }

@@ -140,6 +140,7 @@ impl Table {
             chunk_starts: vec![0],
             decoder: Decoder::default(),
             original: None,
+            lease: None,
         };
         let pool = table.reading_pool(options.threads)?;
         table.parts = pool.install(|| table.find_parts(options, watch))?;
