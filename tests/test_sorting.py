@@ -10,6 +10,7 @@ from decimal import Decimal
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import rowpane
@@ -265,6 +266,16 @@ def test_wide_rows_are_sorted_in_less_memory_than_they_take(tmp_path):
     options = {"memory": "64MiB", "cache_dir": tmp_path / "it's"}
     windows = rowpane.Windows(path, time="t", fields={"v": Field("v")}, **options)
     assert windows.take([0, 31_000, 59_999])["v"][:, -1].tolist() == [0, 31_000, 59_999]
+
+
+def test_a_wide_column_that_the_first_file_lacks_still_bounds_the_copy_s_row_groups(tmp_path):
+    vectors = pa.FixedSizeListArray.from_arrays(np.zeros(5000 * 1024, np.float32), 1024)
+    write(tmp_path / "data" / "1.parquet", {"t": [5000]})
+    write(tmp_path / "data" / "2.parquet", {"t": range(5000), "v": vectors})
+    options = {"fields": {"v": Field("v")}, "nulls": "mask", "cache_dir": tmp_path / "cache"}
+    rowpane.Windows(tmp_path / "data", time="t", **options)
+    (copy,) = (tmp_path / "cache").rglob("*.parquet")
+    assert 4000 < pq.read_metadata(copy).row_group(0).num_rows <= (16 << 20) // 4096
 
 
 def time_major(path, days):

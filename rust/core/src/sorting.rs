@@ -322,10 +322,13 @@ impl SortJob {
             .try_for_each(|chunk| table.read(table.chunk_rows(chunk), &all, &mut send))
     }
 
-    /// About how large a row is once decoded.
+    /// About how large a row is once decoded, on average: the first files may lack a wide column.
     pub fn row_bytes(&self) -> f64 {
-        let columns = 0..self.table.columns().len();
-        columns.map(|column| self.table.facts(0, column).decoded_bytes_per_row).sum()
+        let table = &*self.table;
+        let of_chunk = |chunk: usize| -> u64 {
+            (0..table.columns().len()).map(|column| table.decoded_bytes(chunk, column)).sum()
+        };
+        (0..table.num_chunks()).map(of_chunk).sum::<u64>() as f64 / self.rows() as f64
     }
 
     /// Makes the copy from the engine's Parquet file, whose columns are `c0`, `c1`, ... and last
