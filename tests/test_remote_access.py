@@ -89,7 +89,7 @@ def test_listing_follows_its_pages_and_a_glob_narrows_it(bucket):
     bucket.proxy.fault = three_a_page
     assert paths(f"{bucket.url}/data/day-*") == [f"{bucket.url}/{key}" for key in keys]
     prefixes = [it.query["prefix"] for it in bucket.proxy.requests if it.is_listing]
-    assert prefixes == 4 * ["data/day-"] + ["data/_delta_log/"]
+    assert prefixes == 4 * ["data/day-"] + ["data/_delta_log/", "metadata/"]
 
 
 def test_a_list_of_urls_and_paths_keeps_its_order(bucket, tmp_path):
@@ -104,11 +104,22 @@ def test_a_list_of_urls_and_paths_keeps_its_order(bucket, tmp_path):
         paths([urls[0], bucket.url])
 
 
-@pytest.mark.parametrize("location", ["table", "table/*.parquet", "table/part-*"])
-def test_a_delta_table_is_refused(bucket, location):
-    fill(bucket, ["table/part-0.parquet", "table/_delta_log/0.json"])
-    with pytest.raises(rowpane.DataError, match="Delta table"):
-        paths(f"{bucket.url}/{location}")
+@pytest.mark.parametrize(
+    ("marker", "data", "kind"),
+    [("_delta_log/0.json", "", "a Delta"), ("metadata/v1.metadata.json", "data/", "an Iceberg")],
+)
+def test_a_managed_table_and_its_partitions_are_refused(bucket, marker, data, kind):
+    live, root = f"table/{data}k=1/j=2/part-0.parquet", f"{bucket.url}/table/"
+    fill(bucket, [live, f"table/{marker}"])
+    for inner in ("", "**/*.parquet", "k=*", "k=1", "k=1/j=2/", "k=1/j=2/part-*"):
+        with pytest.raises(rowpane.DataError, match=f"^{root} is {kind} table"):
+            paths(root + data + inner)
+    assert paths(f"{bucket.url}/{live}") == [f"{bucket.url}/{live}"]
+
+
+def test_a_plain_metadata_folder_is_neither_a_table_nor_data(bucket):
+    fill(bucket, ["data/a.parquet", "metadata/b.parquet"])
+    assert paths(f"{bucket.url}/data") == [f"{bucket.url}/data/a.parquet"]
 
 
 def test_what_is_missing_is_named_at_once(bucket):

@@ -115,10 +115,10 @@ def test_a_warm_epoch_fetches_its_columns_in_few_requests_at_once(bucket, url, f
     rowpane.Windows(url, **WINDOWS)
     proxy.requests.clear()
     windows = rowpane.Windows(f"{url}/", **WINDOWS)
-    assert len(proxy.requests) == 1 + 3, "a listing and three footers"
+    assert len(proxy.requests) == 2 + 3, "a listing, a look for a table's log, and three footers"
     proxy.delay, proxy.most_in_flight = 0.2, 0
     list(loader(windows))
-    assert len(proxy.requests) == 1 + 3 + 6 * 2, "in each row group, a with b, and c"
+    assert len(proxy.requests) == 2 + 3 + 6 * 2, "in each row group, a with b, and c"
     assert proxy.most_in_flight >= 6
     needed = column_bytes(folder.iterdir(), WINDOWS["inputs"])
     assert needed <= sum(request.sent for request in proxy.requests) <= 1.1 * needed
@@ -268,7 +268,7 @@ def test_a_server_that_is_down_is_named(bucket):
 
 @pytest.mark.parametrize("stage", ["listing", "footer", "batch"])
 def test_ctrl_c_does_not_wait_for_an_outage(bucket, url, stage):
-    healthy = {"listing": 0, "footer": 1, "batch": 4}[stage]
+    healthy = {"listing": 0, "footer": 2, "batch": 5}[stage]
     bucket.proxy.fault = lambda request: "stall" if len(bucket.proxy.requests) > healthy else None
     script = f"""
 import signal, rowpane

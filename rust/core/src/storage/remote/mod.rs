@@ -22,7 +22,7 @@ use self::fault::Fault;
 use self::object::RemoteFile;
 use self::settings::{Environment, Settings};
 use super::address::{Provider, Url};
-use super::listing::DELTA_LOG;
+use super::listing::{DELTA_LOG, ICEBERG_FOLDER, ICEBERG_SUFFIX};
 use super::{Object, StorageOptions};
 use crate::process::lock;
 use crate::{Error, Result, Watch};
@@ -101,21 +101,52 @@ impl<'a> Buckets<'a> {
                 break;
             }
         }
-        if !DELTA_LOG.starts_with(stem) {
-            let options = PaginatedListOptions { max_keys: Some(1), ..Default::default() };
-            match bucket.list(format!("{root}{DELTA_LOG}/"), options) {
-                Ok(page) => found.extend(page.result.objects),
-                Err(Fault::Denied(_)) => {}
-                Err(fault) => return Err(failed(fault)),
-            }
-        }
         let origin = folder.origin();
-        let root_len = origin.len() + 1 + root.len();
-        let object = |meta: ObjectMeta| {
-            RemoteFile::listed(&bucket, format!("{origin}/{}", meta.location), root_len, meta)
+        let object = |root: &str, meta: ObjectMeta| {
+            let name = format!("{origin}/{}", meta.location);
+            RemoteFile::listed(&bucket, name, origin.len() + 1 + root.len(), meta)
         };
-        Ok(without_folders(found, root).into_iter().map(object).collect())
+        let mut objects: Vec<_> =
+            without_folders(found, root).into_iter().map(|meta| object(root, meta)).collect();
+        if objects.is_empty() {
+            return Ok(objects);
+        }
+        for (table, log) in unlisted_logs(root, stem) {
+            // Anyone may call a folder `metadata`, so there a first page is searched for the suffix.
+            let is_iceberg = log == ICEBERG_FOLDER;
+            let max_keys = (!is_iceberg).then_some(1);
+            let options = PaginatedListOptions { max_keys, ..Default::default() };
+            let entries = match bucket.list(format!("{table}{log}/"), options) {
+                Ok(page) => page.result.objects,
+                Err(Fault::Denied(_)) => continue,
+                Err(fault) => return Err(failed(fault)),
+            };
+            let mut entries = entries.into_iter().map(|meta| object(table, meta));
+            let marker = entries.find(|entry| !is_iceberg || entry.name.ends_with(ICEBERG_SUFFIX));
+            objects.extend(marker.map(|marker| Object { size: 0, ..marker }));
+        }
+        Ok(objects)
     }
+}
+
+/// The tables that the folder `root` may be part of, each with the name of its log, where listing
+/// `root` and `stem` does not show that log.
+fn unlisted_logs<'a>(root: &'a str, stem: &str) -> Vec<(&'a str, &'static str)> {
+    fn parent_and_name(folder: &str) -> (&str, &str) {
+        let path = folder.trim_end_matches('/');
+        path.split_at(path.rfind('/').map_or(0, |slash| slash + 1))
+    }
+    let (mut table, mut logs) = (root, Vec::new());
+    while parent_and_name(table).1.contains('=') {
+        table = parent_and_name(table).0;
+    }
+    if table != root || !DELTA_LOG.starts_with(stem) {
+        logs.push((table, DELTA_LOG));
+    }
+    if let (parent, "data") = parent_and_name(table) {
+        logs.push((parent, ICEBERG_FOLDER));
+    }
+    logs
 }
 
 fn cannot_list(url: &Url<'_>) -> Error {
