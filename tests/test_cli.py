@@ -9,6 +9,7 @@ import pyarrow as pa
 import pytest
 
 import rowpane
+from bucket_server import SECRET
 from rowpane.cli import main
 from tables import panel, write
 
@@ -172,6 +173,32 @@ def test_inspect_describes_data_that_gives_no_windows(tmp_path, run):
         assert run("inspect", path, "--json")["call"] is None
         assert "no rows of numbers or text" in run("inspect", path)
         run("bench", path, code=3)
+
+
+@pytest.mark.parametrize("command", ["inspect", "inspect --json", "bench", "check --id outlet"])
+def test_no_report_holds_a_secret(tmp_path, bucket, capfd, command):
+    url = bucket.upload(write(tmp_path / "a.parquet", sales()).parent, "data")
+    plain = f"{bucket.proxy.url}/{bucket.name}/data/a.parquet"
+    settings = [f"--storage-option={key}={value}" for key, value in bucket.options.items()]
+    for location in ([plain.replace("//", f"//me:{SECRET}@") + f"?s={SECRET}"], [url, *settings]):
+        assert main([*command.split(), *location]) == command.startswith("check")
+        printed = "".join(capfd.readouterr())
+        assert "outlet" in printed and "dummy" not in printed
+
+
+@pytest.mark.parametrize(
+    ("arguments", "shown"),
+    [
+        (f"inspect a --storage-option key=k secret={SECRET}", "secret=..."),
+        (f"inspect a --json http://me:{SECRET}@127.0.0.1/b?{SECRET}", "http://127.0.0.1/b"),
+        (f"http://127.0.0.1/b?sig={SECRET}", "http://127.0.0.1/b"),
+    ],
+)
+def test_a_misplaced_argument_is_named_without_its_secret(capfd, arguments, shown):
+    with pytest.raises(SystemExit, match="2"):
+        main(arguments.split())
+    said = capfd.readouterr().err
+    assert shown in said and SECRET not in said
 
 
 def test_check_lists_duplicates_with_file_and_row(tmp_path, run):

@@ -112,12 +112,15 @@ def _call(options: Namespace, arguments: Json, steps: Json) -> str:
         is_long = isinstance(value, list) and len(literal(value)) > 80
         return f"{name}[\n{items}    ]," if is_long else f"{name}{literal(value)},"
 
-    lines = [line("", options.path[0] if len(options.path) == 1 else options.path)]
+    # Reports get shared, so they hold neither a URL's secrets nor the values of options.
+    paths = [_core.redact(path) for path in options.path]
+    lines = [line("", paths[0] if len(paths) == 1 else paths)]
+    if paths != options.path:
+        lines.append("# a URL's user, password and query are left out above; put them back")
     lines += [line(f"{name}=", value) for name, value in arguments.items()]
     if steps["max_gap"]:
         lines.append(f"# max_gap={literal(steps['max_gap'])},  # keeps windows from spanning gaps")
     if options.storage_option:
-        # Their values may be secrets, and reports get shared.
         names = ", ".join(f"{literal(key)}: ..." for key, _ in options.storage_option)
         lines.append(f"# storage_options={{{names}}},")
     return "\n    ".join(["windows = rowpane.Windows(", *lines]) + "\n)"

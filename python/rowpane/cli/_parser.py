@@ -1,11 +1,22 @@
 """The commands and their options."""
 
 import argparse
+import re
+from typing import NoReturn
 
-from rowpane import __version__
+from rowpane import __version__, _core
 
 _EXIT_CODES = """exit codes: 0 all is well, 1 check found duplicate ids, 2 a wrong argument or path,
 3 the data is damaged or does not fit the request, 130 interrupted"""
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        """argparse repeats a misplaced argument, which may be a signed URL or a secret setting."""
+        message = re.sub(r"\w+://[^\s']+", lambda url: _core.redact(url[0]), message)
+        if message.startswith("unrecognized"):
+            message = re.sub(r"=\S+", "=...", message)
+        super().error(message)
 
 
 def _setting(text: str) -> tuple[str, str]:
@@ -23,7 +34,7 @@ def seconds(text: str) -> float:
 
 
 def parser() -> argparse.ArgumentParser:
-    root = argparse.ArgumentParser(
+    root = _Parser(
         prog="rowpane", description="Look at Parquet data as rowpane sees it.", epilog=_EXIT_CODES
     )
     root.add_argument("--version", action="version", version=f"rowpane {__version__}")
