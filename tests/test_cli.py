@@ -1,8 +1,10 @@
 """The command line. Every call that `inspect` prints is run as it would be pasted."""
 
 import json
+import re
 import subprocess
 import sys
+import warnings
 
 import numpy as np
 import pyarrow as pa
@@ -23,7 +25,7 @@ def run(capfd):
     def run(*arguments, code=0):
         capfd.readouterr()
         assert main([str(it) for it in arguments]) == code
-        printed = capfd.readouterr().out
+        printed, run.said = capfd.readouterr()
         return json.loads(printed) if "--json" in arguments else printed
 
     return run
@@ -97,6 +99,29 @@ SHAPES = {
         "ts",
     ),
     "tokens": ({"input_ids": [list(range(n)) for n in range(20)], "text": ["a"] * 20}, [], None),
+    "equally long tokens": ({"input_ids": [[1, 2, 3, 4]] * 9}, [], None),
+    "uuid keys": (
+        {"user_id": [bytes([it] * 16) for it in (1, 2)] * 20, "day": np.repeat(DAYS[:20], 2)}
+        | {"y": np.ones(40)},
+        ["user_id"],
+        "day",
+    ),
+    "ids that pandas made floats of": (
+        {"item_size": np.repeat([0.5, 1.5], 40), "id": np.repeat([7.0, 8.0], 40)}
+        | {"day": np.tile(DAYS, 2)},
+        ["id"],
+        "day",
+    ),
+    "a series in each row": (
+        {"item_id": ["a", "b"], "start": DAYS[:2], "target": [[0.5] * 30, [1.5] * 40]},
+        ["__row__"],
+        None,
+    ),
+    "a series and its times in each row": (
+        {"id": ["a", "b"], "when": [DAYS.tolist()] * 2, "target": [[0.5] * 40] * 2, "z": [0.1] * 2},
+        ["__row__"],
+        "when",
+    ),
     "no time": ({"session": np.repeat([5, 2], 9), "page": list("abc") * 6}, ["session"], None),
     "one row": ({"x": [1.0]}, [], None),
     "nulls": (
@@ -118,6 +143,34 @@ def test_inspect_guesses_the_columns_and_its_call_runs(tmp_path, run, shape):
     assert report["order"]["is_sorted"] != summary["is_sorted_copy"]
     assert report["series"]["count"] == summary["series"]
     assert report["series"]["longest"] == summary["longest_series"]
+
+
+@pytest.mark.parametrize(
+    ("times", "why"),
+    [
+        ([*DAYS[:9].tolist(), None], "row 9 .* is null"),
+        ([*range(9), np.nan], "row 9 .* is NaN"),
+        ([*DAYS.astype(str).repeat(2), "n/a"], "row 80 .*ISO 8601"),
+        (["01/02/2024", "02/02/2024"], "ambiguous"),
+    ],
+)
+def test_inspect_says_why_a_guess_cannot_be_the_time_and_goes_on(tmp_path, run, times, why):
+    path = write(tmp_path / "a.parquet", {"time": times, "n": range(len(times))})
+    with warnings.catch_warnings():
+        warnings.simplefilter("always")
+        report = run("inspect", path, "--json")
+    assert report["time"]["column"] is None and report["series"]["longest"] == len(times)
+    assert re.search(f"warning: column 'time' .*{why}.* not used as the time", run.said)
+    run("inspect", path, "--time", "time", code=3)
+
+
+def test_inspect_explodes_the_lists_of_rows_that_are_series(tmp_path, run):
+    columns = {"at": [[3, 1, 2]] * 2, "x": [[0.3, 0.1, 0.2]] * 2, "y": [[6, 4, 5]] * 2}
+    path = write(tmp_path / "a.parquet", columns)
+    windows = pasted(run("inspect", path, "--time", "at", "--inputs", "x", "--targets", "y"))
+    assert windows.take([0, 1, 2])["targets"].ravel().tolist() == [5, 6, 5]
+    windows = pasted(run("inspect", path, "--series", "__row__", "--inputs", "x"))
+    assert windows.take([0, 1, 2])["targets"].ravel().tolist() == [0.1, 0.2, 0.1]
 
 
 def test_inspect_takes_files_for_series_when_time_starts_again_in_each(tmp_path, run):

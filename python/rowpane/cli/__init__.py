@@ -31,7 +31,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             report = run(options)
     except KeyboardInterrupt:
         return _INTERRUPTED
-    except (RowpaneError, OSError, ValueError, TypeError, MemoryError) as error:
+    except (RowpaneError, OSError, ValueError, TypeError, OverflowError, MemoryError) as error:
         say(f"error: {error}")
         if options.json:
             print(json.dumps({"error": str(error), "kind": type(error).__name__}))

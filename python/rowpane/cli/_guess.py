@@ -2,8 +2,8 @@
 
 import itertools
 import re
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,16 +13,29 @@ from rowpane._errors import DataError
 from rowpane._protocol import Indices
 from rowpane._rows import Rows
 
-FILE = "__file__"
+_FILE, _ROW = "__file__", "__row__"
+_NUMBERS = "int", "uint", "float"
 _TIME_WORDS = "timestamp datetime time date ds ts t step timestep frame tick hour day week period"
 _SERIES_WORDS = """series episode trajectory session sequence user customer patient subject store
     shop item sku product symbol ticker asset sensor device machine station meter vehicle site
     entity id key s"""
-_ISO_DATE = re.compile(r"\d{4}-\d\d(-\d\d([T ]\d\d.*)?)?")
+_TOKEN_WORDS = "input token tokens"
+_ISO_DATE = re.compile(r"\d{4}-[01]\d(-\d\d([T ]\d\d.*)?)?")
+_ANY_DATE = re.compile(r"\d+[-/.]\w+[-/.]\d+.*")
 _BLOCKS, _BLOCK_ROWS, _FEW_ROWS = 8, 8192, 64
 _MOST_CANDIDATES, _MOST_KEY_BYTES = 8, 256
 # The share of rows that may repeat a time in their series before a key counts as too coarse.
 _FEW_TIES = 0.01
+
+
+class Choice(NamedTuple):
+    """What each column is for."""
+
+    series: list[str]
+    time: str | None
+    inputs: list[str]
+    targets: list[str]
+    explode: list[str]
 
 
 def _hint(name: str, words: str) -> int:
@@ -54,7 +67,7 @@ class Guesser:
     """Looks at all rows of a small table, and at evenly spread blocks of a large one."""
 
     def __init__(self, paths: Sequence[str], storage_options: Json, layout: Json) -> None:
-        self._paths, self._storage_options = paths, storage_options
+        self._paths, self._options = paths, storage_options
         self._columns = {column["name"]: column for column in layout["columns"]}
         self._files, rows = layout["files"], layout["rows"]
         self._all_rows = rows
@@ -63,16 +76,36 @@ class Guesser:
         blocks = np.add.outer(starts, np.arange(_BLOCK_ROWS)).ravel()
         self._rows = np.arange(rows) if self._is_whole else blocks
 
+    def choices(
+        self,
+        series: list[str] | None,
+        time: str | None,
+        inputs: list[str] | None,
+        targets: list[str] | None,
+    ) -> Iterator[Choice]:
+        """Fills in what is None, once for each column that may be the time, the likeliest first."""
+        for clock in [*self._times(series or []), None] if time is None else [time or None]:
+            # Forecasting sets often hold a whole series in each row.
+            is_nested = self._is_list(clock) or series == [_ROW]
+            keys = series if series is not None else [] if is_nested else self._series(clock)
+            fed = inputs or self._inputs([*keys, clock], is_nested)
+            lists = self._lengths([*filter(None, [clock]), *fed, *(targets or [])])
+            # Lists of one length are vectors, but guessed integers are more likely tokens.
+            tokens = [] if inputs else [it for it in fed if not _is(self._columns[it], "float")]
+            explode = [it for it in lists if is_nested or len(lists[it]) > 1 or it in tokens]
+            # Tokens are packed across rows. Any other window should end with its list.
+            if explode and not keys and series is None and not _is_hinted(explode[0], _TOKEN_WORDS):
+                keys, clock = [_ROW], clock if time or is_nested else None
+            yield Choice(keys, clock, fed, targets or fed[:1], explode)
+
     def _read(self, names: Sequence[str], rows: Indices) -> dict[str, Any]:
         """Those of the columns that can be read. A guess is no reason to fail."""
         if not names or not len(rows):
             return {}
         keys = {name: str(number) for number, name in enumerate(names)}
         try:
-            options = self._storage_options
-            batch = Rows(self._paths, columns=keys, nulls="mask", storage_options=options).take(
-                rows
-            )
+            source = Rows(self._paths, columns=keys, nulls="mask", storage_options=self._options)
+            batch = source.take(rows)
         except DataError:
             singly = (self._read([name], rows) for name in names if len(names) > 1)
             return {name: values for found in singly for name, values in found.items()}
@@ -80,9 +113,7 @@ class Guesser:
 
     def _sample(self, names: Sequence[str]) -> dict[str, NDArray[Any]]:
         return {
-            name: np.array([it or "" for it in values], object)
-            if isinstance(values, list)
-            else values
+            name: np.array(list(map(str, values)), object) if isinstance(values, list) else values
             for name, values in self._read(names, self._rows).items()
         }
 
@@ -95,19 +126,21 @@ class Guesser:
             if column["decoded_bytes"] <= _MOST_KEY_BYTES * max(self._all_rows, _BLOCK_ROWS)
         ]
 
-    def time(self, taken: Sequence[str]) -> str | None:
-        """A column of dates or timestamps, or else one of numbers with a telling name."""
+    def _times(self, taken: Sequence[str]) -> list[str]:
+        """Dates, then numbers with a telling name, then what looks like a time but may be none."""
         texts = self._read(self._flat("text"), self._rows[:_FEW_ROWS])
-        dates = self._flat("datetime") + [
-            name
-            for name, values in texts.items()
-            if all(_ISO_DATE.fullmatch(it or "") for it in values)
-        ]
-        numbers = self._flat("int", "uint", "float", "timedelta")
-        names = dates + [name for name in numbers if _is_hinted(name, _TIME_WORDS)]
-        sample = self._sample(
-            [name for name in names if name not in taken and not self._columns[name]["null_rows"]]
-        )
+
+        def written_as(form: re.Pattern[str]) -> list[str]:
+            return [
+                name for name, rows in texts.items() if all(form.fullmatch(it or "") for it in rows)
+            ]
+
+        def hinted(names: Sequence[str]) -> list[str]:
+            return [name for name in names if _is_hinted(name, _TIME_WORDS)]
+
+        dates = self._flat("datetime") + written_as(_ISO_DATE)
+        names = dates + hinted(self._flat(*_NUMBERS, "timedelta"))
+        sample = self._sample([name for name in names if not self._columns[name]["null_rows"]])
 
         def rank(name: str) -> tuple[bool, bool, bool, int, int]:
             values = sample[name]
@@ -117,13 +150,24 @@ class Guesser:
             is_erratic, hint = turns > len(values) / 4, _hint(name, _TIME_WORDS)
             return distinct == 1, name not in dates, is_erratic, hint, -distinct
 
-        return min(sample, key=rank, default=None)
+        lists = [name for name, column in self._columns.items() if _is(column, "datetime")]
+        lists = [name for name in lists if self._is_list(name)]
+        # These fail, but the user should hear why: without a time, row order stands in for it.
+        doubtful = hinted([*dates, *written_as(_ANY_DATE)]) if self._all_rows else []
+        found = dict.fromkeys([*sorted(sample, key=rank), *lists, *doubtful])
+        return [name for name in found if name not in taken]
 
-    def series(self, time: str | None) -> list[str]:
+    def _series(self, time: str | None) -> list[str]:
         """The plainest key under which no time repeats."""
-        names = [name for name in self._flat("int", "uint", "text") if name != time]
+        floats = [name for name in self._flat("float") if _is_hinted(name, _SERIES_WORDS)]
+        names = [*self._flat("int", "uint", "text", "bytes"), *floats]
+        names = [name for name in names if name != time]
         names = sorted(names, key=lambda name: _hint(name, _SERIES_WORDS))[: 4 * _MOST_CANDIDATES]
-        sample = self._sample([*names, *[FILE] * (self._files > 1), *([time] if time else [])])
+        sample = self._sample([*names, *[_FILE] * (self._files > 1), *([time] if time else [])])
+        # pandas makes floats of integer ids. Other floats are measurements.
+        for name in floats:
+            if name != time and name in sample and (np.trunc(sample[name]) != sample[name]).any():
+                del sample[name]
         times = _codes(sample.pop(time)) if time in sample else None
         rows, keys = len(self._rows), {name: _codes(values) for name, values in sample.items()}
         # Some blocks of wide time-major data may meet each series only once.
@@ -157,32 +201,33 @@ class Guesser:
                 return key
         return [name for name in keys if name in hinted][:1]
 
-    def _widths(self, names: Sequence[str]) -> dict[str, set[int]]:
+    def _is_list(self, name: str | None) -> bool:
+        return name in self._columns and len(self._columns[name]["lists"]) == 1
+
+    def _lengths(self, names: Sequence[str]) -> dict[str, set[int]]:
         """The lengths that were seen in those of the columns that are plain lists."""
-        lists = [name for name in names if len(self._columns.get(name, {}).get("lists", [])) == 1]
-        found = self._read(lists, self._rows[:: max(1, len(self._rows) // _FEW_ROWS)])
-        return {name: {len(it) for it in rows if it is not None} for name, rows in found.items()}
+        rows = self._rows[:: max(1, len(self._rows) // _FEW_ROWS)]
+        found = self._read([name for name in names if self._is_list(name)], rows)
+        return {name: {len(it) for it in lists if it is not None} for name, lists in found.items()}
 
-    def ragged(self, names: Sequence[str]) -> list[str]:
-        return [name for name, widths in self._widths(names).items() if len(widths) > 1]
-
-    def inputs(self, taken: Sequence[str]) -> tuple[list[str], list[str]]:
-        """The columns to feed, all of one kind, and the list among them to explode, if any."""
-        free = {name: column for name, column in self._columns.items() if name not in taken}
-        widths = self._widths(
-            [name for name, it in free.items() if _is(it, "int", "uint", "float")]
-        )
-        vectors = [name for name, seen in widths.items() if len(seen) == 1 and any(seen)]
+    def _inputs(self, taken: Sequence[str | None], is_nested: bool) -> list[str]:
+        """The columns to feed, all of one kind: flat ones and vectors, or else one list."""
+        free = {
+            name: column
+            for name, column in self._columns.items()
+            if name not in taken and not name.startswith("__index_level_")
+        }
+        lengths = self._lengths([name for name, column in free.items() if _is(column, *_NUMBERS)])
+        lists = [name for name, seen in lengths.items() if any(seen)]
+        vectors = [name for name in lists if len(lengths[name]) == 1]
 
         def of_kind(*kinds: str) -> list[str]:
             return [
                 name
                 for name, column in free.items()
                 if _is(column, *kinds) and (name in vectors or not column["lists"])
-                if not name.startswith("__index_level_")
             ]
 
-        if floats := of_kind("float"):
-            return floats, []
-        exploded = [name for name, seen in widths.items() if any(seen)][:1]
-        return exploded or of_kind("int", "uint", "bool") or of_kind("text"), exploded
+        if lists and (is_nested or not of_kind("float")):
+            return lists[:1]
+        return of_kind("float") or of_kind("int", "uint", "bool") or of_kind("text")

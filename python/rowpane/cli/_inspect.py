@@ -9,9 +9,10 @@ import numpy as np
 
 from rowpane import _arguments, _core
 from rowpane._arguments import Json
-from rowpane._terminal import ProgressBar
+from rowpane._errors import DataError
+from rowpane._terminal import ProgressBar, warn
 from rowpane._units import format_bytes
-from rowpane.cli._guess import Guesser
+from rowpane.cli._guess import Choice, Guesser
 from rowpane.cli._text import aligned, counted
 
 _CONTEXT, _HORIZON = 96, 32
@@ -19,32 +20,39 @@ _BAR_WIDTH = 30
 _UNITS = ("d", "h", "m", "s", "ms", "us", "ns")
 
 
+def _survey(options: Namespace, location: str, layout: Json) -> tuple[Choice, Json]:
+    """The first choice of columns that works, and what a scan of them finds."""
+    given = options.series and [name for name in options.series if name]
+    guesser = Guesser(options.path, dict(options.storage_option), layout)
+    for choice in guesser.choices(given, options.time, options.inputs, options.targets):
+        series, time, inputs, targets, explode = choice
+        if len({*series, time}) <= len(series):
+            raise ValueError(f"--series and --time must name different columns: {series}, {time!r}")
+        values = [name for name in dict.fromkeys(inputs + targets) if name not in (*series, time)]
+        try:
+            with ProgressBar("scanning") as bar:
+                found = _core.survey(location, series, time, values, explode, bar)
+            break
+        except DataError as error:
+            # Only a guessed time is given up. The last choice has none.
+            if options.time or time is None or not str(error).startswith(f"column '{time}'"):
+                raise
+            warn(f"{error}. It is not used as the time")
+    return choice, json.loads(found)
+
+
 def run(options: Namespace) -> Json:
-    storage_options = dict(options.storage_option)
-    location = json.dumps(_arguments.location(options.path, storage_options))
+    location = json.dumps(_arguments.location(options.path, dict(options.storage_option)))
     with ProgressBar("reading footers") as bar:
         layout = json.loads(_core.describe(location, bar))
-    guesser = Guesser(options.path, storage_options, layout)
-    series = [name for name in options.series or [] if name]
-    time = guesser.time(series) if options.time is None else options.time or None
-    series = guesser.series(time) if options.series is None else series
-    keys = [*series, *([time] if time else [])]
-    if len(set(keys)) < len(keys):
-        raise ValueError(f"--series and --time must name different columns, not {keys}")
-    given = options.inputs
-    inputs, explode = (given, guesser.ragged(given)) if given else guesser.inputs(keys)
-    targets = options.targets or inputs[:1]
-    values = [name for name in dict.fromkeys([*inputs, *targets]) if name not in keys]
-    with ProgressBar("scanning") as bar:
-        survey = json.loads(_core.survey(location, series, time, values, explode, bar))
-
+    (series, time, inputs, targets, explode), survey = _survey(options, location, layout)
     columns = {column["name"]: column for column in layout["columns"]}
     steps = _steps(survey["steps"], columns[time]["dtype"] if time in columns else "")
     median = survey["lengths"][1]
     horizon = min(_HORIZON, max(1, median // 8)) if options.horizon is None else options.horizon
     context = min(_CONTEXT, max(1, 3 * median // 8)) if options.context is None else options.context
     has_targets = bool(targets) and (median > 1 or bool(options.targets or options.horizon))
-    has_nulls = any(columns[name]["null_rows"] for name in values if name in columns)
+    has_nulls = any(columns[name]["null_rows"] for name in inputs + targets if name in columns)
     arguments = {
         "series": series[0] if len(series) == 1 else series or None,
         "time": time,
