@@ -197,10 +197,13 @@ def test_opening_a_copy_counts_as_using_it(tmp_path):
     assert abs(copy.stat().st_atime - time.time()) < 60 and copy.stat().st_mtime_ns == written
 
 
-def test_an_unwritable_cache_sorts_among_the_temporary_files(tmp_path, monkeypatch):
+@pytest.mark.parametrize("blocked", ["cache", "cache/_sorted", "cache/catalog"])
+def test_an_unwritable_cache_sorts_among_the_temporary_files(tmp_path, monkeypatch, blocked):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     data = write(tmp_path / "a.parquet", shuffled(TABLE))
-    windows = rowpane.Windows(data, cache_dir=data / "under a file", **OPTIONS)
+    # A file in a folder's place stops root too.
+    write(tmp_path / blocked, TABLE)
+    windows = rowpane.Windows(data, cache_dir=tmp_path / "cache", **OPTIONS)
     assert windows[0]["inputs"].tolist() == [0, 1, 2]
 
 

@@ -26,7 +26,10 @@ def writable(folder: str | Path) -> Path:
     """`folder` if files can be made in it, or else a private one among the temporary files."""
     try:
         os.makedirs(folder, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
+        # A sort writes into these two, which another user of the cache may have made.
+        inner = [Path(folder, name) for name in ("_sorted", "catalog")]
+        for place in [folder, *filter(Path.exists, inner)]:
+            tempfile.TemporaryFile(dir=place).close()
         return Path(folder)
     except OSError:
         user = os.getuid() if hasattr(os, "getuid") else 0
