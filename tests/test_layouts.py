@@ -6,6 +6,7 @@ import pickle
 
 import duckdb
 import numpy as np
+import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -252,6 +253,15 @@ def test_the_type_of_an_all_null_column_counts_for_nothing(tmp_path, guessed, st
             column(tmp_path)
     else:
         np.testing.assert_array_equal(column(tmp_path), [np.nan, np.nan, 1.5])
+
+
+def test_an_index_that_pandas_stored_in_some_files_only_is_left_out(tmp_path):
+    frame = pd.DataFrame({"v": [5, 6, 7, 8]})
+    frame.to_parquet(tmp_path / "a.parquet")
+    frame.iloc[[0, 1, 3]].to_parquet(tmp_path / "b.parquet")
+    expected = {"v": np.array([5, 6, 7, 8, 5, 6, 8]), "sample_index": np.arange(7)}
+    assert_same_batch(everything(rowpane.Rows(tmp_path)), expected)
+    assert rowpane.Rows(tmp_path / "b.parquet")[2]["__index_level_0__"] == 3
 
 
 def test_lists_drift_too(tmp_path):

@@ -109,7 +109,14 @@ impl Table {
         let requests = options.columns.clone().unwrap_or_else(|| {
             let request =
                 |name| Request { may_be_absent: options.may_be_absent, ..Request::named(name) };
-            columns::all_names(&files).into_iter().map(request).collect()
+            // pandas stores an unnamed index only in the files where it is no plain range.
+            let is_stray = |name: &str| {
+                let lacks =
+                    |file: &ParquetFile| file.rows() > 0 && file.schema.find(name).is_empty();
+                name.starts_with("__index_level_") && files.iter().any(lacks)
+            };
+            let names = columns::all_names(&files).into_iter();
+            names.filter(|name| !is_stray(name)).map(request).collect()
         });
         let resolved: Result<Vec<_>> =
             requests.iter().map(|request| columns::resolve(request, &files)).collect();
