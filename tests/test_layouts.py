@@ -103,6 +103,13 @@ def test_globs(tmp_path, pattern):
     assert_clean(f"{tmp_path}/{pattern}")
 
 
+def test_a_glob_works_inside_a_folder_with_brackets_in_its_name(tmp_path, monkeypatch):
+    spread(tmp_path / "run [1]", "a.parquet", "b.parquet")
+    write(tmp_path / "run 1" / "other.parquet", TABLE[:3])
+    monkeypatch.chdir(tmp_path / "run [1]")
+    assert_clean("*.parquet")
+
+
 def test_a_glob_enters_only_folders_that_can_match(tmp_path):
     spread(tmp_path, "a.parquet", "b.parquet")
     (tmp_path / "venv").mkdir()

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::io::ErrorKind;
+use std::path::Path;
 
 use globset::{Glob, GlobBuilder, GlobMatcher};
 use rayon::prelude::*;
@@ -75,11 +76,17 @@ impl Lister<'_> {
         address: &Address<'_>,
         shown: &str,
     ) -> Result<Option<(Vec<Object>, GlobMatcher)>> {
-        let path = match address {
+        let path: &str = match address {
             Address::Path(path) => path,
             Address::Url(url) => url.path,
         };
-        let Some(wildcard) = path.find(WILDCARDS) else { return Ok(None) };
+        // A local folder that exists is taken literally, even with brackets in its name.
+        let is_literal = |at: usize| {
+            let folder = path[at..].find(std::path::is_separator).map(|len| &path[..at + len]);
+            matches!(address, Address::Path(_)) && folder.is_some_and(|it| Path::new(it).is_dir())
+        };
+        let mut wildcards = path.match_indices(WILDCARDS).map(|(at, _)| at);
+        let Some(wildcard) = wildcards.find(|&at| !is_literal(at)) else { return Ok(None) };
         let split = path[..wildcard].rfind(std::path::is_separator).map_or(0, |slash| slash + 1);
         let (root, pattern) = path.split_at(split);
         let glob = GlobBuilder::new(pattern.trim_end_matches('/')).literal_separator(true).build();
