@@ -155,6 +155,7 @@ def test_path_keys_serve_as_series_time_and_field(tmp_path, writer):
     [
         (["-1", "02", "10"], np.array([-1, 2, 10])),
         (["0.5", "2"], np.array([0.5, 2])),
+        (["0.001", "1e-05", "2.0E-7"], np.array([0.001, 1e-5, 2e-7])),
         (["false", "true"], np.array([False, True])),
         (["2024-01-31 09%3A30%3A00"], np.array(["2024-01-31T09:30"], "M8[us]")),
         (["07", "7"], ["07", "7"]),

@@ -44,7 +44,9 @@ pub fn infer(texts: &[&str]) -> Scalar {
         }
     };
     let float = |text: &str| {
-        let is_plain = text.bytes().all(|byte| byte.is_ascii_digit() || b"-.".contains(&byte));
+        // Writers give small floats as "1e-05", while "1e5" is more likely an id in hex.
+        let digits = text.to_ascii_lowercase().replace("e-", "");
+        let is_plain = digits.bytes().all(|byte| byte.is_ascii_digit() || b"-.".contains(&byte));
         let value = text.parse::<f64>().ok().filter(|value| is_plain && value.abs() < 1e15);
         value.map(|value| value.to_bits().into())
     };
