@@ -153,7 +153,18 @@ fn from_options(
     let mut values = Values::new();
     for (key, value) in options.iter().filter(|(_, value)| !value.is_empty()) {
         let (key, value) = match (key.to_ascii_lowercase(), provider) {
-            (key, Provider::Google) if key == "token" && value == "anon" => ("anon".into(), "true"),
+            // gcsfs gives this one name many meanings, and none of them may be sent as a token.
+            (key, Provider::Google) if key == "token" => match value.as_str() {
+                "anon" => ("anon".into(), "true"),
+                "google_default" | "cloud" => continue,
+                path if path.ends_with(".json") => ("application_credentials".into(), path),
+                text if text.starts_with('{') => {
+                    return Err(Fault::Setting(
+                        "`token` takes no dict; pass its JSON as `service_account_key`".into(),
+                    ));
+                }
+                token => (key, token),
+            },
             (key, _) => (key, &**value),
         };
         // One dict may serve a list of URLs of several providers.

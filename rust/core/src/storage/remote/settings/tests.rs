@@ -53,6 +53,11 @@ fn every_spelling_means_the_same() {
         values("gs://b", &[("token", "t"), ("google_base_url", "https://e")], &[]),
         "google_base_url=https://e google_bearer_token=t"
     );
+    assert_eq!(values("gs://b", &[("token", "google_default")], &[]), "");
+    assert_eq!(
+        values("gs://b", &[("token", "a.json")], &[]),
+        "google_application_credentials=a.json"
+    );
 }
 
 #[test]
@@ -144,6 +149,7 @@ fn bad_settings_are_named_without_their_values() {
         ("http://b", "allow_http", "false", "`allow_http` is off"),
         ("s3://me:hush@b", "region", "r", "pass them in storage_options"),
         ("gs://b/c?sig=hush", "region", "r", "pass them in storage_options"),
+        ("gs://b", "token", "{'private_key': 'hush'}", "service_account_key"),
         ("s3:///key", "region", "r", "one bucket"),
     ] {
         let message = refusal(location, &[(key, value)], &[]);
