@@ -1,10 +1,14 @@
 """`rowpane.torch.Loader` and `Dataset`, alone and inside DataLoaders."""
 
 import io
+import json
 import multiprocessing
 import os
 import pickle
+import subprocess
+import sys
 from itertools import islice
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -195,6 +199,13 @@ def test_a_loader_made_inside_a_worker_is_dealt_too():
             return iter(Loader(Numbers(SIZES), 8))
 
     assert [indices(wrapped(Late(), 2))] == epochs(1)
+
+
+def test_without_posix_calls_only_workers_are_refused():
+    command = [sys.executable, Path(__file__).with_name("without_posix.py"), json.dumps(SIZES)]
+    passes, refusal = json.loads(subprocess.check_output(command))
+    assert passes == epochs(3)
+    assert "workers on Windows" in refusal and "Use num_workers=0" in refusal
 
 
 def test_ranks_follow_a_process_group_that_starts_later(monkeypatch):

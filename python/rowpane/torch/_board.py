@@ -1,6 +1,5 @@
 """The memory that a loader shares with its copies in DataLoader workers."""
 
-import fcntl
 import os
 import pickle
 import tempfile
@@ -8,10 +7,17 @@ import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from multiprocessing.reduction import DupFd
 from typing import Any
 
 from rowpane._schedule import Position
+
+try:
+    import fcntl
+    from multiprocessing.reduction import DupFd
+
+    HAS_BOARDS = True
+except ImportError:  # Windows
+    HAS_BOARDS = False
 
 _PASSES_KEPT = 8
 
@@ -76,6 +82,12 @@ class Board:
 
     @classmethod
     def create(cls, notes: Notes) -> "Board":
+        if not HAS_BOARDS:
+            raise NotImplementedError(
+                "rowpane.torch.Loader cannot run in DataLoader workers on Windows, since they "
+                "share their epoch through POSIX file locks. Use num_workers=0, as the loader "
+                "reads ahead by itself, or rowpane.torch.Dataset with a GroupedSampler"
+            )
         if hasattr(os, "memfd_create"):
             descriptor = os.memfd_create("rowpane-epoch")
         else:

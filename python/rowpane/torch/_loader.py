@@ -18,7 +18,7 @@ from rowpane._feed import is_native
 from rowpane._progress import Pass
 from rowpane._protocol import Batch, Source
 from rowpane._schedule import Position, whole_number
-from rowpane.torch._board import Board, Notes, WorkerPass
+from rowpane.torch._board import HAS_BOARDS, Board, Notes, WorkerPass
 from rowpane.torch._ranks import Ranked, find_ranks
 from rowpane.torch._tensors import for_transfer, map_leaves, to_tensors
 
@@ -193,7 +193,8 @@ class Loader(Ranked, _loader.Loader, IterableDataset[Batch]):
         """Runs just before this process forks, or sends the loader to a new one."""
         if get_worker_info() is None:
             self._settle()
-            if self._board is None:
+            # Without boards only a worker may fail: the new process could be a rank.
+            if self._board is None and HAS_BOARDS:
                 self._board, self._revision = Board.create(Notes(self._next)), 0
 
     def __getstate__(self) -> dict[str, Any]:
@@ -281,4 +282,5 @@ def _before_fork() -> None:
             loader._expect_workers()
 
 
-os.register_at_fork(before=_before_fork)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork)
