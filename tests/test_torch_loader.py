@@ -76,6 +76,15 @@ def test_arrays_that_torch_cannot_share_are_converted():
     assert batch["names"] == ["a", "b"]
 
 
+@pytest.mark.parametrize("code", "?bBhHiIlLqQefdFD")
+def test_every_type_of_number_is_shared(code):
+    array = np.arange(3).astype(code)
+    (batch,) = Loader(Numbers([3], take=lambda _: {"outer": {"x": array}}))
+    found = batch["outer"]["x"].numpy()
+    assert (found.dtype, found.tolist()) == (array.dtype, array.tolist())
+    assert np.shares_memory(found, array)
+
+
 def test_workers_send_one_buffer_a_type():
     source = Varied([600])
     for batches in (

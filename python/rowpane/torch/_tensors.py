@@ -9,17 +9,25 @@ import torch
 from numpy.typing import NDArray
 from torch.utils.data import get_worker_info
 
+_LEAVES = (np.ndarray, torch.Tensor)
 _ALIGNMENT = 64  # elements; keeps every packed tensor as aligned as one of its own
+# The types that torch takes as they are. Not uint64: NumPy has two equal ones, and torch takes one.
+_PLAIN = frozenset(map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 f2 f4 f8 c8 c16".split()))
 
 
 def map_leaves(change: Callable[[Any], Any], value: Any) -> Any:
     """`value` with each of its arrays and tensors changed."""
-    if isinstance(value, np.ndarray | torch.Tensor):
+    if type(value) is dict:  # nearly every batch: asking for exact types is several times faster
+        return {
+            key: change(item) if type(item) in _LEAVES else map_leaves(change, item)
+            for key, item in value.items()
+        }
+    if isinstance(value, _LEAVES):
         return change(value)
     if isinstance(value, np.generic) and value.dtype.kind in "mM":
         return change(np.asarray(value))
     if isinstance(value, Mapping):
-        return {key: map_leaves(change, item) for key, item in value.items()}
+        return map_leaves(change, dict(value))
     if type(value) in (list, tuple) and value and not isinstance(value[0], str | bytes):
         return type(value)(map_leaves(change, item) for item in value)
     return value
@@ -27,13 +35,15 @@ def map_leaves(change: Callable[[Any], Any], value: Any) -> Any:
 
 def to_tensor(array: NDArray[Any] | torch.Tensor) -> Any:
     """Shares the array's memory. Times become int64, and text becomes lists."""
+    if type(array) is np.ndarray and array.dtype in _PLAIN and array.flags.carray:
+        return torch.from_numpy(array)
     if isinstance(array, torch.Tensor):
         return array
     if array.dtype.kind not in "biufcmM":
         return map_leaves(to_tensor, array.tolist())
     if not (array.flags.carray and array.dtype.isnative):
         array = np.array(array, dtype=array.dtype.newbyteorder("="), order="C")
-    return torch.from_numpy(array.view(np.int64) if array.dtype.kind in "mM" else array)
+    return torch.from_numpy(array.view(np.int64 if array.dtype.kind in "mM" else array.dtype.str))
 
 
 def to_tensors(batch: Any) -> Any:

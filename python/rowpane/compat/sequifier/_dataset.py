@@ -158,7 +158,7 @@ class FolderDataset(IterableDataset[Any]):
         loader.set_epoch(epoch)
         loader._start_at(start_batch)
         batch_class = _batch_class()
-        return (batch_class(*_parts(batch)) for batch in loader)
+        return (batch_class(**_parts(batch)) for batch in loader)
 
     def _plain_loader(self) -> Loader:
         return Loader(
@@ -179,7 +179,8 @@ class FolderDataset(IterableDataset[Any]):
 
 def _parts(batch: Batch) -> Any:
     metadata = batch["metadata"] | {"sample_valid_mask": batch["sample_valid"]}
-    return for_transfer(to_tensors([batch["inputs"], batch["targets"], metadata]))
+    parts = {"inputs": batch["inputs"], "targets": batch["targets"], "metadata": metadata}
+    return for_transfer(to_tensors(parts))
 
 
 def install(**options: Any) -> None:
