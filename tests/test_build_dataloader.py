@@ -60,6 +60,8 @@ def test_mixed_shapes_point_to_key_batching():
         ([{"a": 1}, {"a": None}], "same layout"),
         ([(1, 2), (1,)], "as many parts"),
         ([{"a": [1]}, {"a": [1, 2]}], "KeyBatchSampler"),
+        ([{"a": []}, {"a": [1, 2]}], "KeyBatchSampler"),
+        ([[np.ones(2), 1]] * 2, "sample at index 0 is a list whose parts differ"),
         ([{"a": torch.ones(1)}, {"a": torch.ones(2)}], "KeyBatchSampler"),
         ([{"index": 5}, {"index": 6}], "another name"),
     ],
@@ -67,6 +69,24 @@ def test_mixed_shapes_point_to_key_batching():
 def test_samples_that_do_not_stack(samples, message):
     with pytest.raises(rowpane.DataError, match=message):
         list(build_dataloader(samples, 2)[0])
+
+
+@pytest.mark.parametrize(
+    ("values", "dtype"),
+    [
+        ([1, 2**63 + 1], torch.uint64),
+        ([2**63 + 3, 2**63 + 1], torch.uint64),
+        ([[2**63 + 1, 1], [2, 3]], torch.uint64),
+        ([1, 2.5], torch.float64),
+        ([-1, 2**63 + 1], None),
+        ([[1, "a"], [2, "b"]], None),
+        ([[], ["a"]], None),
+    ],
+)
+def test_stacking_changes_no_value(values, dtype):
+    (batch,) = build_dataloader([{"x": value} for value in values], 2)[0]
+    assert getattr(batch["x"], "dtype", None) == dtype
+    assert (batch["x"].tolist() if dtype else batch["x"]) == values
 
 
 def test_samples_that_are_not_dicts():
