@@ -11,6 +11,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from torch.utils.data import DataLoader, TensorDataset
@@ -161,6 +162,16 @@ def test_what_a_grouped_sampler_takes():
         GroupedSampler("folder")
 
 
+@pytest.mark.parametrize(
+    "groups", [{"group_sizes": [3, 3]}, {"batch_files_info": [{"samples": 6}]}]
+)
+def test_groups_must_cover_their_dataset(groups):
+    dataset = TensorDataset(torch.arange(9))
+    vars(dataset).update(groups)
+    with pytest.raises(ValueError, match=r"add up to 6, but len\(\) is 9"):
+        GroupedSampler(dataset)
+
+
 def test_a_dataset_without_groups_is_shuffled_across_ranks():
     assert np.ptp(list(SAMPLERS["uniform"](rank=0, world_size=4))) > 100
 
@@ -203,14 +214,18 @@ def test_keys_in_any_form():
         torch.tensor(KEYS),
         list(map(list, KEYS)),
         np.array(list(map(str, KEYS))),
+        pd.DataFrame({"shape": list(map(str, KEYS)), "channels": 3}),
+        np.array([(*key, np.nan) for key in KEYS]),
+        [float("nan") if key == KEYS[0] else key for key in KEYS],
     ]
     for keys in [*forms, Costly()]:
         assert list(KeyBatchSampler(keys, 5)) == list(KeyBatchSampler(KEYS, 5))
     assert list(KeyBatchSampler([], 5, shuffle=True)) == []
     with pytest.warns(rowpane.RowpaneWarning, match="no key has 500 samples"):
         KeyBatchSampler(KEYS, 500)
-    with pytest.raises(TypeError, match="key_of"):
-        KeyBatchSampler(TensorDataset(torch.arange(4)), 2)
+    for keys in (TensorDataset(torch.arange(4)), dict(enumerate(KEYS)), set(KEYS)):
+        with pytest.raises(TypeError, match="each sample's key, or a dataset with key_of"):
+            KeyBatchSampler(keys, 2)
     with pytest.raises(rowpane.StateError, match="other data or settings"):
         KeyBatchSampler(KEYS, 5).load_state_dict(KeyBatchSampler(KEYS, 6).state_dict())
 

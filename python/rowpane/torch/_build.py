@@ -2,7 +2,7 @@
 
 import hashlib
 import random
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -13,10 +13,10 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset, get_worker_in
 
 from rowpane._errors import DataError
 from rowpane._progress import Pass
-from rowpane._schedule import checked_sizes, whole_number
+from rowpane._schedule import whole_number
 from rowpane.torch._collate import collate
 from rowpane.torch._dataset import Samples
-from rowpane.torch._samplers import GroupedSampler, KeyBatchSampler, RangedSampler, groups_of
+from rowpane.torch._samplers import GroupedSampler, KeyBatchSampler, RangedSampler
 from rowpane.torch._tensors import for_transfer
 
 AnySampler = GroupedSampler | RangedSampler | KeyBatchSampler
@@ -152,7 +152,7 @@ def build_dataloader(
     seeded = _SeededDataset(dataset, seed)  # also keeps a list from being read as group sizes
     drop_last = options.pop("drop_last", keys is not None)
     if keys is not None:
-        if len(keys) != len(dataset):
+        if isinstance(keys, Sized) and len(keys) != len(dataset):
             raise ValueError(f"there are {len(keys)} keys for {len(dataset)} samples")
         sampler = KeyBatchSampler(
             keys, batch_size, rank, world_size, shuffle, seed, drop_last, policy_id=policy_id
@@ -160,8 +160,6 @@ def build_dataloader(
         options.update(batch_sampler=sampler)
     else:
         if shuffle:
-            if (sizes := groups_of(dataset)) is not None:
-                checked_sizes(sizes, len(dataset))
             sampler = GroupedSampler(
                 seeded, world_size, rank, True, seed, mix=None, drop_last=drop_last
             )

@@ -2,10 +2,11 @@
 
 import hashlib
 import json
+import math
 import os
 import uuid
 import warnings
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping, Set
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -33,20 +34,27 @@ def key_codes(keys: Any, policy_id: object, cache_dir: str | os.PathLike[str] | 
             "keys cannot be a sampler. If Lightning put it there, KeyBatchSampler is split among "
             "ranks already: use Trainer(use_distributed_sampler=False)"
         )
-    if isinstance(keys, str) or not (hasattr(keys, "__len__") and hasattr(keys, "__iter__")):
+    has_items = hasattr(keys, "__len__") and hasattr(keys, "__iter__")
+    if not has_items or isinstance(keys, str | Mapping | Set):
         raise TypeError(
-            f"keys must be a sequence, or a dataset with key_of(i), not {type(keys).__name__}"
+            "keys must be a sequence with each sample's key, or a dataset with key_of(i), not "
+            f"{type(keys).__name__}"
         )
-    if hasattr(keys, "__array__") and (array := np.asarray(keys)).dtype.kind in "biufUSmM":
-        axis = 0 if array.ndim > 1 else None
-        _, firsts, codes = np.unique(array, return_index=True, return_inverse=True, axis=axis)
-        return np.argsort(np.argsort(firsts))[codes.ravel()].astype(np.int64)
-    return _number(keys)
+    if not hasattr(keys, "__array__"):
+        return _number(keys)
+    array = np.asarray(keys)  # a data frame iterates over its columns, and its array over its rows
+    if array.dtype.kind not in ("biufUSmM" if array.ndim == 1 else "biuUSmM"):
+        return _number(array)
+    axis = 0 if array.ndim > 1 else None
+    _, firsts, codes = np.unique(array, return_index=True, return_inverse=True, axis=axis)
+    return np.argsort(np.argsort(firsts))[codes.ravel()].astype(np.int64)
 
 
 def _plain(key: Any) -> Hashable:
     """A shape is the same key as a list, a tuple, an array or a tensor."""
     key = key.tolist() if hasattr(key, "tolist") else key
+    if isinstance(key, float) and math.isnan(key):
+        return math.nan  # a dict takes one NaN object for one key, and two for two
     return tuple(map(_plain, key)) if isinstance(key, list | tuple) else key
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sized
 from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
-from torch.utils.data import DistributedSampler, Sampler
+from torch.utils.data import DistributedSampler, IterableDataset, Sampler
 
 from rowpane._budget import Budget, choose_mix
 from rowpane._errors import RowpaneWarning
@@ -159,12 +159,19 @@ class _IndexSampler(_Sampler[int], DistributedSampler[int]):  # type: ignore[ove
         return self._numbers(current)
 
 
-def groups_of(source: Any) -> Any:
-    """The group sizes that a dataset gives, or None."""
+def _group_sizes(source: Any) -> Indices | None:
+    """None for a dataset without groups."""
+    # An iterable dataset's length may count batches.
+    counts_samples = isinstance(source, Sized) and not isinstance(source, IterableDataset)
+    length = len(source) if counts_samples else None
     if hasattr(source, "group_sizes"):
-        return source.group_sizes
+        return checked_sizes(source.group_sizes, length)
     if hasattr(source, "batch_files_info"):
-        return [file["samples"] for file in source.batch_files_info]
+        return checked_sizes([file["samples"] for file in source.batch_files_info], length)
+    if isinstance(source, list | tuple | range) or hasattr(source, "__array__"):
+        return checked_sizes(source)
+    if length is None or isinstance(source, str):
+        raise TypeError(f"expected a dataset or group sizes, not {type(source).__name__}")
     return None
 
 
@@ -194,20 +201,14 @@ class GroupedSampler(_IndexSampler):
     ) -> None:
         if None not in (num_replicas, world_size) and num_replicas != world_size:
             raise ValueError(f"num_replicas is {num_replicas}, but world_size is {world_size}")
-        listed = isinstance(source, list | tuple | range) or hasattr(source, "__array__")
-        sizes = groups_of(source)
-        if sizes is None and listed:
-            sizes = source
         kind: Shuffle = "groups"
-        if sizes is None:
-            if isinstance(source, str) or not isinstance(source, Sized):
-                raise TypeError(f"expected a dataset or group sizes, not {type(source).__name__}")
-            sizes, kind = [len(source)], "samples"
+        if (sizes := _group_sizes(source)) is None:
+            sizes, kind = checked_sizes([len(source)]), "samples"
         self.dataset = source
         self._mix = None if mix is None else whole_number("mix", mix, 1)
         world_size = num_replicas if world_size is None else world_size
         kind = kind if shuffle else "off"
-        super().__init__(checked_sizes(sizes), kind, seed, drop_last, rank, world_size)
+        super().__init__(sizes, kind, seed, drop_last, rank, world_size)
 
     def _choose_mix(self, world_size: int) -> int:
         if self._shuffle != "groups":
