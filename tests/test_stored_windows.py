@@ -201,6 +201,8 @@ def first_entry(**changes):
         (lambda it: it.update(batch_files=[]), "lists no files"),
         (lambda it: it.update(batch_files=["x"]), "without a 'path'"),
         (lambda it: it.update(window_length="ten"), "window_length 'ten'"),
+        (lambda it: it.update(window_length=10.5), "window_length 10.5, not a whole number"),
+        (lambda it: it.update(max_target_offset=True), "max_target_offset True"),
         (lambda it: it.update(max_target_offset=10), "max_target_offset 10"),
         (lambda it: it.update(window_length=11), "02.parquet stores windows of 10 slots"),
         (lambda it: it.update(window_length=9), "02.parquet stores windows of 10 slots"),
@@ -210,6 +212,7 @@ def first_entry(**changes):
         (first_entry(left_pad_length_histogram={"9": 7}), "left_pad_length_histogram {9: 7}"),
         (first_entry(target_valid_from_histogram={"0": 7}), "target_valid_from_histogram {0: 7}"),
         (first_entry(target_valid_from_histogram={"x": 7}), "target_valid_from_histogram {'x'"),
+        (first_entry(left_pad_length_histogram={"0": 0.5}), "left_pad_length_histogram {'0'"),
         (first_entry(path="raw.pt"), "write_format: parquet"),
         (first_entry(path="../split/raw-split0-0-02.parquet"), "outside its folder"),
         (first_entry(path="a/../../other.parquet"), "outside its folder"),
@@ -221,6 +224,15 @@ def test_faults_of_the_metadata_are_named(folder, change, cause):
     edit_metadata(folder, change)
     message = refusal(folder)
     assert cause in message and "metadata.json" in message
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("number", [float, str])
+def test_metadata_that_another_tool_saved_gives_the_same_windows(folder, number, encoding):
+    expected, path = reference(folder, 4, 1, 2), folder / "metadata.json"
+    text = json.dumps(json.loads(path.read_text(), parse_int=number), indent="\t")
+    path.write_text(text, encoding, newline="\r\n")
+    assert_same_bits(everything(StoredWindows(folder, context_length=4, window_stride=2)), expected)
 
 
 def without(column):
@@ -287,6 +299,7 @@ def test_missing_and_damaged_files_are_named(folder):
     path = folder / "raw-split0-0-01.parquet"
     path.write_bytes(path.read_bytes()[:-9])
     assert f"{path} is damaged" in refusal(folder)
+    assert f"{path} is a file. Give one split's folder" in refusal(path, NotADirectoryError)
     path.unlink()
     assert f"{path}: no such file" in refusal(folder, FileNotFoundError)
     edit_metadata(folder, first_entry(path="*0.parquet"))

@@ -15,11 +15,14 @@ from rowpane._errors import DataError
 
 LAYOUT_VERSION = 2
 MOST_SLOTS = 2**24
+_SLOT = re.compile("0|-?[1-9][0-9]{0,8}")
 _HISTOGRAMS = ("left_pad_length_histogram", "target_valid_from_histogram")
 
 
-def _is_count(value: Any) -> bool:
-    return type(value) is int and 0 <= value < 2**63
+def _count(value: Any) -> int | None:
+    """sequifier reads 12.0 and "12" as 12 too, and tools that rewrite JSON leave those."""
+    digits = re.fullmatch(r"([0-9]{1,18})(\.0+)?", str(value))
+    return int(digits[1]) if digits else None
 
 
 class Metadata:
@@ -29,6 +32,11 @@ class Metadata:
         location = _arguments.location(folder, storage_options)
         self._folder: str = location["paths"][0]
         self.storage_options: dict[str, str] = location["storage_options"]
+        if os.path.isfile(self._folder):
+            raise NotADirectoryError(
+                f"{self._folder} is a file. Give one split's folder, as sequifier's preprocess "
+                "writes it with `merge_output: false`"
+            )
         self.name, text = _core.read_stored_metadata(
             self._join("metadata.json"), self.storage_options
         )
@@ -38,15 +46,16 @@ class Metadata:
             raise self._fault(f"is not valid JSON ({error})") from None
         if not isinstance(self.content, dict):
             raise self._fault("does not hold a JSON object")
-        if (version := self._get("stored_window_layout_version")) != LAYOUT_VERSION:
-            raise self._fault(
-                f"has stored_window_layout_version {version!r}, and only {LAYOUT_VERSION} is read"
+        if _count(version := self._get("stored_window_layout_version")) != LAYOUT_VERSION:
+            raise DataError(
+                f"{self.name} has stored_window_layout_version {version!r}, and only "
+                f"{LAYOUT_VERSION} is read. Preprocess the data again, with sequifier 3.1"
             )
         self.window_length = self._integer("window_length", 1, MOST_SLOTS)
         self.max_target_offset = self._integer("max_target_offset", 0, self.window_length - 1)
 
     def _fault(self, what: str) -> DataError:
-        return DataError(f"{self.name} {what}. Preprocess the data again, with sequifier 3.1")
+        return DataError(f"{self.name} {what}. Correct it, or preprocess again with sequifier 3.1")
 
     def _get(self, key: str) -> Any:
         if key not in self.content:
@@ -54,9 +63,10 @@ class Metadata:
         return self.content[key]
 
     def _integer(self, key: str, least: int, most: int) -> int:
-        if not (_is_count(value := self._get(key)) and least <= value <= most):
-            raise self._fault(f"has {key} {value!r}, which must be from {least} to {most}")
-        return int(value)
+        number = _count(value := self._get(key))
+        if number is None or not least <= number <= most:
+            raise self._fault(f"has {key} {value!r}, not a whole number from {least} to {most}")
+        return number
 
     def _join(self, path: str) -> str:
         if "://" not in self._folder:
@@ -89,18 +99,24 @@ class Metadata:
 
     def _claims(self, entry: Json) -> Json:
         """The counts of a `batch_files` entry, for the core to hold against the file."""
-        if (samples := entry.get("samples")) is not None and not _is_count(samples):
-            raise self._fault(f"gives samples {samples!r} for {entry['path']}")
-        claims: Json = {"samples": samples}
+
+        def fault(key: str) -> DataError:
+            return self._fault(f"gives {key} {entry[key]!r:.200} for {entry['path']}")
+
+        def count(key: str, value: Any) -> int:
+            if (number := _count(value)) is None:
+                raise fault(key)
+            return number
+
+        claims: Json = dict.fromkeys(["samples", *_HISTOGRAMS])
+        if entry.get("samples") is not None:
+            claims["samples"] = count("samples", entry["samples"])
         for key in _HISTOGRAMS:
-            counts = entry.get(key)
-            if counts is not None and not (
-                isinstance(counts, dict)
-                and all(re.fullmatch("0|-?[1-9][0-9]{0,8}", slot) for slot in counts)
-                and all(map(_is_count, counts.values()))
-            ):
-                raise self._fault(f"gives {key} {counts!r:.200} for {entry['path']}")
-            claims[key] = counts
+            if (counts := entry.get(key)) is None:
+                continue
+            if not isinstance(counts, dict) or not all(map(_SLOT.fullmatch, counts)):
+                raise fault(key)
+            claims[key] = {slot: count(key, windows) for slot, windows in counts.items()}
         return claims
 
     def files(self, by_name: bool) -> tuple[list[str], list[Json]]:
