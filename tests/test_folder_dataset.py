@@ -1,5 +1,6 @@
 """`FolderDataset`: ranks, workers, epochs, resuming, curricula and file order."""
 
+import copy
 import json
 import sys
 from itertools import count, groupby
@@ -193,6 +194,19 @@ def test_persistent_workers_follow_the_parent_and_change_nothing(folder, method,
         batches = run(dataset)
         assert len(batches) == len(loader) - start
         assert_same_batches(run(loader), batches)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_copy_steers_its_own_workers(folder):
+    original = FolderDataset(folder, config(batch_size=200))
+    dataset, first = copy.deepcopy(original), run(original)
+    loader = DataLoader(
+        dataset, None, num_workers=1, persistent_workers=True, multiprocessing_context="fork"
+    )
+    assert_same_batches(run(loader), first)
+    dataset.set_epoch(1)
+    assert_same_batches(run(loader), run(dataset))
+    assert_same_batches(run(original), first)
 
 
 def test_ranks_default_to_the_process_group(folder, monkeypatch):

@@ -131,6 +131,10 @@ class FolderDataset(IterableDataset[Any]):
         # The epoch and the start batch, where persistent workers see them change.
         self._shared = torch.zeros(2, dtype=torch.int64).share_memory_()  # type: ignore[no-untyped-call]
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._shared.share_memory_()  # a plain copy's is private, and its workers would miss epochs
+
     def __len__(self) -> int:
         """The batches of a whole epoch, on every rank and with any number of workers."""
         return self._length
