@@ -142,7 +142,7 @@ def test_a_collate_function_is_seeded_and_the_callers_random_state_is_kept():
 def test_bad_arguments():
     with pytest.raises(ValueError, match="3 keys for 24 samples"):
         build_dataloader(Noise(), 4, keys=[1, 2, 3])
-    with pytest.raises(TypeError, match="key_of.*not function"):
+    with pytest.raises(TypeError, match=r"key_of.*not function"):
         build_dataloader(Noise(), 4, keys=lambda index: index)
     with pytest.raises(ValueError, match="no key_of"):
         build_dataloader(Noise(), 4, policy_id="shape")

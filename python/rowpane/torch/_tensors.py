@@ -12,7 +12,7 @@ from torch.utils.data import get_worker_info
 _LEAVES = (np.ndarray, torch.Tensor)
 _ALIGNMENT = 64  # elements; keeps every packed tensor as aligned as one of its own
 # The types that torch takes as they are. Not uint64: NumPy has two equal ones, and torch takes one.
-_PLAIN = frozenset(map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 f2 f4 f8 c8 c16".split()))
+_PLAIN = frozenset(map(np.dtype, "?bhiqBHIefdFD"))
 
 
 def map_leaves(change: Callable[[Any], Any], value: Any) -> Any:
