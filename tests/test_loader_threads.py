@@ -109,12 +109,10 @@ def test_ctrl_c_interrupts_a_take_that_hangs():
         released.wait()
         return {}
 
-    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):
             list(rowpane.Loader(Numbers([10], take=take)))
     finally:
-        signal.signal(signal.SIGINT, handler)
         released.set()
     for thread in loader_threads():
         thread.join()

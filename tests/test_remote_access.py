@@ -8,6 +8,7 @@ import ssl
 import subprocess
 import sys
 import urllib.request
+from pathlib import PurePosixPath
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -100,6 +101,7 @@ def test_a_list_of_urls_and_paths_keeps_its_order(bucket, tmp_path):
     bucket.proxy.delay = 0.1
     assert paths([*urls, local.as_uri()]) == [*urls, str(local)]
     assert bucket.proxy.most_in_flight >= 4
+    assert paths(PurePosixPath(urls[0])) == urls[:1]
     with pytest.raises(ValueError, match="listed twice"):
         paths([urls[0], bucket.url])
 

@@ -271,8 +271,7 @@ def test_ctrl_c_does_not_wait_for_an_outage(bucket, url, stage):
     healthy = {"listing": 0, "footer": 2, "batch": 5}[stage]
     bucket.proxy.fault = lambda request: "stall" if len(bucket.proxy.requests) > healthy else None
     script = f"""
-import signal, rowpane
-signal.signal(signal.SIGINT, signal.default_int_handler)
+import rowpane
 list(rowpane.Loader(rowpane.Rows("{url}/", storage_options={{"read_timeout": "1h"}}), batch_size=9))
 """
     with subprocess.Popen([sys.executable, "-c", script], stderr=subprocess.PIPE) as child:

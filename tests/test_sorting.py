@@ -288,9 +288,7 @@ def time_major(path, days):
 
 def start(data, cache):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    # A shell that runs the tests in the background has told them to ignore Ctrl-C.
-    hear = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
-    return subprocess.Popen([sys.executable, "-c", hear + OPEN, data, cache], **pipes)
+    return subprocess.Popen([sys.executable, "-c", OPEN, data, cache], **pipes)
 
 
 def test_ranks_that_start_together_sort_once(tmp_path):

@@ -299,6 +299,8 @@ def test_missing_and_damaged_files_are_named(folder):
     path = folder / "raw-split0-0-01.parquet"
     path.write_bytes(path.read_bytes()[:-9])
     assert f"{path} is damaged" in refusal(folder)
+    path.write_bytes(b"")
+    assert f"{path} holds 0 bytes" in refusal(folder)
     assert f"{path} is a file. Give one split's folder" in refusal(path, NotADirectoryError)
     path.unlink()
     assert f"{path}: no such file" in refusal(folder, FileNotFoundError)

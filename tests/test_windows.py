@@ -103,6 +103,7 @@ def test_a_cast_that_changes_a_value_names_the_row(tmp_path, value, dtype):
         ({"stride": 0}, ValueError, "stride must be at least 1"),
         ({"memory": 8}, ValueError, "one sample takes 20"),
         ({"memory": "lots"}, ValueError, "512MiB"),
+        ({"memory": "9" * 400}, ValueError, "512MiB"),
         ({"threads": 0}, ValueError, "threads must be at least 1"),
         ({"nulls": "drop"}, ValueError, "nulls must be one of"),
         ({"pad": True}, ValueError, "pad must be one of"),
@@ -341,7 +342,9 @@ def test_reordered_rows_have_another_fingerprint(tmp_path):
 
 def test_float16_is_rounded_once_as_numpy_does(tmp_path):
     ties = 1 + 2.0**-11 * np.array([1, 3, 5])
-    values = np.concatenate([ties, ties + 2.0**-40, ties - 2.0**-40, [65519.999999, 2**-25 + 2**-60]])
+    values = np.concatenate(
+        [ties, ties + 2.0**-40, ties - 2.0**-40, [65519.999999, 2**-25 + 2**-60]]
+    )
     path = write(tmp_path / "a.parquet", {"x": np.append(values, -values)})
     windows = Windows(path, fields={"x": Field("x", dtype="float16")})
     unit = {"version": 1, "columns": {"x": {"count": 1, "mean": 0.0, "std": 1.0}}}

@@ -29,13 +29,21 @@ NANOS |= {"min": NANOS["m"], "d": 24 * NANOS["h"], "w": 7 * 24 * NANOS["h"]}
 _DURATION_PART = r"\s*(\d+(?:\.\d+)?)\s*(ns|us|ms|s|min|m|[hH]|[dD]|[wW])\s*"
 
 
-def integer(name: str, value: Any, least: int, most: int = MOST_ROWS) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
+def integer(name: str, value: Any, least: int = 0, most: int = 2**63 - 1) -> int:
+    try:
+        number = operator.index(value)
+    except TypeError:
+        number = None
+    if number is None or isinstance(value, bool):
         raise TypeError(f"{name} must be an integer, not {value!r}")
-    if not least <= value <= most:
-        bound = f"at least {least}" if value < least else f"at most {most}"
-        raise ValueError(f"{name} must be {bound}, not {value}")
-    return operator.index(value)
+    if not least <= number <= most:
+        bound = f"at least {least}" if number < least else f"at most {most}"
+        raise ValueError(f"{name} must be {bound}, not {number}")
+    return number
+
+
+def rows(name: str, value: Any, least: int) -> int:
+    return integer(name, value, least, MOST_ROWS)
 
 
 def choice(name: str, value: Any, allowed: Sequence[str | None]) -> Any:
@@ -75,6 +83,8 @@ def location(path: Paths, storage_options: Mapping[str, Any] | None) -> Json:
         name = os.fsdecode(one)
         if not name:
             raise FileNotFoundError("the path is empty; give a file, folder, glob or URL")
+        if isinstance(one, os.PathLike):  # pathlib turns the "//" of a URL into "/"
+            name = re.sub(r"^(s3a?|gs|gcs|az|azure|abfss?|https?):/(?!/)", r"\1://", name)
         # Absolute, so that a worker in another directory opens the same files.
         return name if "://" in name else os.path.abspath(os.path.expanduser(name))
 

@@ -102,7 +102,7 @@ def feed(
         return
     order, end, pid = schedule.order(start), positions.stop, os.getpid()
     lengths = np.array(order.lane_lengths())
-    shortest, all_valid = int(lengths.min()), np.ones(schedule.batch_size, dtype=bool)
+    shortest = int(lengths.min())
 
     submit: Callable[[Indices], Pending]
     background = None
@@ -148,7 +148,7 @@ def feed(
             for batch, indices in zip(batches, parts, strict=True):
                 batch["sample_index"] = indices
                 if first + lane_step <= shortest:
-                    batch["sample_valid"] = all_valid.copy()
+                    batch["sample_valid"] = np.ones(len(indices), dtype=bool)
                 else:
                     places = np.arange(first, min(first + lane_step, end))
                     batch["sample_valid"] = (places < lengths[:, None]).ravel()

@@ -64,7 +64,7 @@ def offset_list(offsets: int | Iterable[int]) -> list[int]:
     if isinstance(offsets, Sized) and len(offsets) > MOST_OFFSETS:
         raise ValueError(f"a field takes at most {MOST_OFFSETS} offsets, not {len(offsets)}")
     each = offsets if isinstance(offsets, Iterable) else [offsets]
-    found = [_arguments.integer("an offset", offset, -MOST_ROWS) for offset in each]
+    found = [_arguments.rows("an offset", offset, -MOST_ROWS) for offset in each]
     if not found:
         raise ValueError("offsets is empty; give at least one")
     return found

@@ -5,6 +5,7 @@ from collections.abc import Generator, Iterator
 from contextlib import closing
 from typing import Self
 
+from rowpane._arguments import integer
 from rowpane._budget import Budget, choose_mix
 from rowpane._errors import RowpaneWarning
 from rowpane._feed import feed
@@ -16,7 +17,6 @@ from rowpane._schedule import (
     checked_lanes,
     checked_ranks,
     checked_sizes,
-    whole_number,
 )
 
 _GROUPS_AHEAD = 4
@@ -67,10 +67,10 @@ class Loader(Progress):
         check_source(source)
         self.source = source
         self._sizes = checked_sizes(source.group_sizes, len(source))
-        self._batch_size = whole_number("batch_size", batch_size, 1)
+        self._batch_size = integer("batch_size", batch_size, 1)
         self._shuffle: Shuffle = "groups" if shuffle else "off"
         self._drop_last = bool(drop_last)
-        self._mix = None if mix is None else whole_number("mix", mix, 1)
+        self._mix = None if mix is None else integer("mix", mix, 1)
         self._lanes = lanes
         self._arrange(*checked_ranks(rank, world_size))
 

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from rowpane._arguments import integer
 from rowpane._errors import StateError
-from rowpane._schedule import MOST_LANES, Position, Schedule, Stage, whole_number
+from rowpane._schedule import MOST_LANES, Position, Schedule, Stage
 
 STATE_VERSION = 1
 
@@ -41,7 +42,7 @@ class Progress:
     _schedule: Schedule
 
     def __init__(self, seed: int) -> None:
-        self._next = Position(whole_number("seed", seed, -(2**63), 2**64 - 1))
+        self._next = Position(integer("seed", seed, -(2**63), 2**64 - 1))
         self._latest: Pass | None = None
         self._skipping = False  # `_next` is a number of steps into whichever epoch comes
         self._era = 0  # a pass from an earlier era no longer moves the position
@@ -72,7 +73,7 @@ class Progress:
 
     def _start_at(self, steps: int) -> None:
         """Makes the next pass skip its first `steps`, also if `set_epoch` is called first."""
-        steps = whole_number("the start", steps, 0, len(self))
+        steps = integer("the start", steps, 0, len(self))
         self._move(self._schedule.after(self._next.at_epoch(self._next.epoch), steps), True)
 
     def __len__(self) -> int:
@@ -94,7 +95,7 @@ class Progress:
 
     def set_epoch(self, epoch: int) -> None:
         """Chooses the next pass's epoch. Naming the current one keeps a loaded position."""
-        epoch = whole_number("epoch", epoch)
+        epoch = integer("epoch", epoch)
         if epoch != self.epoch:
             stages = self._next.stages if self._skipping else ()
             self._move(replace(self._next, epoch=epoch, stages=stages), self._skipping)
@@ -144,16 +145,16 @@ class Progress:
             )
         try:
             fingerprint, samples, shuffle = state["fingerprint"], state["samples"], state["shuffle"]
-            seed = whole_number("seed", state["seed"], -(2**63), 2**64 - 1)
+            seed = integer("seed", state["seed"], -(2**63), 2**64 - 1)
             stages = tuple(
                 Stage(
-                    whole_number("lanes", lanes, 1, MOST_LANES),
-                    whole_number("mix", mix, 1),
-                    whole_number("a stage's count", consumed),
+                    integer("lanes", lanes, 1, MOST_LANES),
+                    integer("mix", mix, 1),
+                    integer("a stage's count", consumed),
                 )
                 for lanes, mix, consumed in state["stages"]
             )
-            position = Position(seed, whole_number("epoch", state["epoch"]), stages)
+            position = Position(seed, integer("epoch", state["epoch"]), stages)
         except KeyError as missing:
             raise StateError(f"the state is damaged: it lacks {missing}") from None
         except (TypeError, ValueError) as error:

@@ -1,6 +1,5 @@
 """The arithmetic of an epoch: steps, lanes and positions. The order itself is Rust's."""
 
-import operator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -8,6 +7,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from rowpane import _core
+from rowpane._arguments import integer
 from rowpane._protocol import Indices
 
 MOST_LANES = 2**20
@@ -15,17 +15,6 @@ WHOLE_LANE = 2**53 - 1  # as `mix`: the largest integer that every JSON reader k
 
 # A tuple is a fixed sequence of groups, with only the samples inside each shuffled.
 Shuffle: TypeAlias = Literal["off", "groups", "samples"] | tuple[int, ...]
-
-
-def whole_number(name: str, value: Any, least: int = 0, most: int = 2**63 - 1) -> int:
-    try:
-        number = operator.index(value)
-    except TypeError:
-        raise TypeError(f"{name} must be an integer, not {value!r}") from None
-    if not least <= number <= most:
-        bound = f"at least {least}" if number < least else f"at most {most}"
-        raise ValueError(f"{name} must be {bound}, not {number}")
-    return number
 
 
 def checked_sizes(group_sizes: Any, length: int | None = None) -> Indices:
@@ -130,8 +119,8 @@ class Schedule:
 
 
 def checked_ranks(rank: Any, world_size: Any) -> tuple[int, int]:
-    world_size = whole_number("world_size", world_size, 1, MOST_LANES)
-    rank = whole_number("rank", rank)
+    world_size = integer("world_size", world_size, 1, MOST_LANES)
+    rank = integer("rank", rank)
     if rank >= world_size:
         raise ValueError(f"rank must be below world_size, but it is {rank} of {world_size}")
     return rank, world_size
@@ -140,7 +129,7 @@ def checked_ranks(rank: Any, world_size: Any) -> tuple[int, int]:
 def checked_lanes(lanes: int | None, world_size: int, batch_size: int) -> int:
     if lanes is None:
         return world_size
-    lanes = whole_number("lanes", lanes, 1, MOST_LANES)
+    lanes = integer("lanes", lanes, 1, MOST_LANES)
     if lanes % world_size or batch_size * world_size % lanes:
         raise ValueError(
             f"lanes must be a multiple of world_size ({world_size}) and a divisor of the global "

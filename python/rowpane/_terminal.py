@@ -14,7 +14,8 @@ _BAR_WIDTH = 24
 
 
 def say(message: str) -> None:
-    print(f"rowpane: {message}", file=sys.stderr, flush=True)
+    if sys.stderr is not None:  # `print` would turn to standard output
+        print(f"rowpane: {message}", file=sys.stderr, flush=True)
 
 
 def warn(message: str) -> None:

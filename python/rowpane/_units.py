@@ -2,6 +2,7 @@
 
 import operator
 import re
+from fractions import Fraction
 
 _PREFIXES = "KMGT"
 _AMOUNT = re.compile(rf"\s*(\d+(?:\.\d*)?|\.\d+)\s*(?:([{_PREFIXES}])(I?))?(B?)\s*", re.IGNORECASE)
@@ -16,7 +17,7 @@ def parse_bytes(value: int | str) -> int:
             raise ValueError(advice)
         number, prefix, binary, unit = match.groups()
         power = _PREFIXES.index(prefix.upper()) + 1 if prefix else 0
-        count = int(float(number) * (1000 if unit and not binary else 1024) ** power)
+        count = int(Fraction(number) * (1000 if unit and not binary else 1024) ** power)
     elif isinstance(value, bool) or not hasattr(value, "__index__"):
         raise TypeError(advice)
     else:

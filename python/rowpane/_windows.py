@@ -84,14 +84,14 @@ class Windows(ParquetSource):
             "series": keys,
             "time": time,
             "fields": [field._spec(name, nulls, fill) for name, field in named],
-            "stride": _arguments.integer("stride", stride, 1),
+            "stride": _arguments.rows("stride", stride, 1),
             "dtype": dtype_name(dtype),
             "pad": _arguments.choice("pad", pad, (None, "constant", "edge")),
             "max_gap": None if max_gap is None else _arguments.gap(max_gap),
             "vocabulary": _vocabulary(vocabulary),
             "explode": list(dict.fromkeys(_arguments.names("explode", explode))),
         } | {
-            name: _arguments.integer(name, rows, 0)
+            name: _arguments.rows(name, rows, 0)
             for name, rows in margins.items()
             if rows is not None
         }
@@ -224,9 +224,7 @@ class Windows(ParquetSource):
         if last is not None:
             if shares or by != "time":
                 raise ValueError("split takes either shares and `by`, or `last`")
-            counts = [
-                _arguments.integer("last", count, 1) for count in np.atleast_1d(last).tolist()
-            ]
+            counts = [_arguments.rows("last", count, 1) for count in np.atleast_1d(last).tolist()]
             step, edges = "tail", [None, *(sum(counts[part:]) for part in range(len(counts))), None]
         elif len(shares) < 2 or min(shares) <= 0 or not math.isclose(sum(shares), 1, abs_tol=1e-6):
             raise ValueError(
@@ -336,7 +334,7 @@ def _fields(
         ("targets", targets, "horizon", horizon),
     ]:
         if columns is not None and rows is not None:
-            rows, is_target = _arguments.integer(length, rows, 1), name == "targets"
+            rows, is_target = _arguments.rows(length, rows, 1), name == "targets"
             found.append(
                 (
                     name,

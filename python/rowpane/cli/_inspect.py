@@ -58,9 +58,9 @@ def run(options: Namespace) -> Json:
         "time": time,
         "explode": explode[0] if len(explode) == 1 else explode or None,
         "inputs": inputs,
-        "context": _arguments.integer("context", context, 1),
+        "context": _arguments.rows("context", context, 1),
         "targets": targets if has_targets else None,
-        "horizon": _arguments.integer("horizon", horizon, 1) if has_targets else None,
+        "horizon": _arguments.rows("horizon", horizon, 1) if has_targets else None,
         "nulls": "mask" if has_nulls else None,
     }
     arguments = {name: value for name, value in arguments.items() if value is not None}

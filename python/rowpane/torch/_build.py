@@ -11,9 +11,9 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset, IterableDataset, get_worker_info
 
+from rowpane._arguments import integer
 from rowpane._errors import DataError
 from rowpane._progress import Pass
-from rowpane._schedule import whole_number
 from rowpane.torch._collate import collate
 from rowpane.torch._dataset import Samples
 from rowpane.torch._samplers import GroupedSampler, KeyBatchSampler, RangedSampler
@@ -58,7 +58,8 @@ class _SeededDataset(Dataset[Any]):
 
     def __init__(self, dataset: Any, seed: int) -> None:
         self.dataset, self._seed = dataset, seed
-        self._pass_seed = torch.zeros(1, dtype=torch.int64).share_memory_()  # type: ignore[no-untyped-call]
+        self._pass_seed = torch.zeros(1, dtype=torch.int64, device="cpu")
+        self._pass_seed.share_memory_()  # type: ignore[no-untyped-call]
 
     def _begin(self, current: Pass) -> None:
         """Runs in the parent, before the pass's first indices go out."""
@@ -140,8 +141,8 @@ def build_dataloader(
     if taken := {"sampler", "batch_sampler"} & options.keys():
         raise TypeError(f"build_dataloader makes its own {taken.pop()}")
     batch_size, seed = (
-        whole_number("batch_size", batch_size, 1),
-        whole_number("seed", seed, -(2**63)),
+        integer("batch_size", batch_size, 1),
+        integer("seed", seed, -(2**63)),
     )
     if keys is None and policy_id is not None:
         if not hasattr(dataset, "key_of"):

@@ -13,11 +13,12 @@ import torch
 from torch.utils.data import IterableDataset, get_worker_info
 
 from rowpane import _core, _loader
+from rowpane._arguments import integer
 from rowpane._errors import RowpaneWarning, StateError
 from rowpane._feed import is_native
 from rowpane._progress import Pass
 from rowpane._protocol import Batch, Source
-from rowpane._schedule import Position, whole_number
+from rowpane._schedule import Position
 from rowpane.torch._board import HAS_BOARDS, Board, Notes, WorkerPass
 from rowpane.torch._ranks import Ranked, find_ranks
 from rowpane.torch._tensors import for_transfer, map_leaves, to_tensors
@@ -130,7 +131,7 @@ class Loader(Ranked, _loader.Loader, IterableDataset[Batch]):
         elif self._latest is None and batches and self._ended is not None:
             start = self._ended
         steps = self._schedule.steps(start)
-        if whole_number("batches", batches, 0, steps) == steps:
+        if integer("batches", batches, 0, steps) == steps:
             return self._encode(start.at_epoch(start.epoch + 1))
         return self._encode(self._schedule.after(start, batches))
 

@@ -9,11 +9,12 @@ from typing import Any, Generic, Self, TypeVar
 import numpy as np
 from torch.utils.data import DistributedSampler, IterableDataset, Sampler
 
+from rowpane._arguments import integer
 from rowpane._budget import Budget, choose_mix
 from rowpane._errors import RowpaneWarning
 from rowpane._progress import Pass, fingerprint_of
 from rowpane._protocol import Indices
-from rowpane._schedule import Position, Schedule, Shuffle, checked_sizes, whole_number
+from rowpane._schedule import Position, Schedule, Shuffle, checked_sizes
 from rowpane.torch._keys import key_codes
 from rowpane.torch._ranks import Ranked, find_ranks
 
@@ -88,7 +89,7 @@ class _Sampler(Ranked, Generic[Item]):
             return super().state_dict()
         self._settle()
         current = self._latest or self._begin()
-        return self._encode(current.position(min(whole_number("items", items), current.steps)))
+        return self._encode(current.position(min(integer("items", items), current.steps)))
 
     def __iter__(self) -> Iterator[Item]:
         self._settle()
@@ -205,7 +206,7 @@ class GroupedSampler(_IndexSampler):
         if (sizes := _group_sizes(source)) is None:
             sizes, kind = checked_sizes([len(source)]), "samples"
         self.dataset = source
-        self._mix = None if mix is None else whole_number("mix", mix, 1)
+        self._mix = None if mix is None else integer("mix", mix, 1)
         world_size = num_replicas if world_size is None else world_size
         kind = kind if shuffle else "off"
         super().__init__(sizes, kind, seed, drop_last, rank, world_size)
@@ -233,7 +234,7 @@ class RangedSampler(_IndexSampler):
         *,
         drop_last: bool = False,
     ) -> None:
-        sizes = checked_sizes([whole_number("num_samples", num_samples)])
+        sizes = checked_sizes([integer("num_samples", num_samples)])
         super().__init__(sizes, "off", 0, drop_last, rank, world_size)
 
 
@@ -261,7 +262,7 @@ class KeyBatchSampler(_Sampler[list[int]], Sampler[list[int]]):
         policy_id: str | int | None = None,
         cache_dir: str | os.PathLike[str] | None = None,
     ) -> None:
-        self.batch_size = whole_number("batch_size", batch_size, 1)
+        self.batch_size = integer("batch_size", batch_size, 1)
         codes = key_codes(keys, policy_id, cache_dir)
         self._digest = hashlib.sha256(codes.astype("<i8").tobytes()).hexdigest()
         self._by_key, self._counts = np.argsort(codes, kind="stable"), np.bincount(codes)

@@ -12,10 +12,10 @@ import torch
 from torch.utils.data import IterableDataset, get_worker_info
 
 from rowpane import _core
-from rowpane._arguments import Json, PathLike
+from rowpane._arguments import Json, PathLike, integer
 from rowpane._loader import Loader
 from rowpane._protocol import Batch
-from rowpane._schedule import Position, whole_number
+from rowpane._schedule import Position
 from rowpane.compat.sequifier._course import course_loader
 from rowpane.compat.sequifier._windows import StoredWindows
 from rowpane.torch._ranks import find_ranks
@@ -129,11 +129,13 @@ class FolderDataset(IterableDataset[Any]):
         self._seed: int = config.seed
         self._length = len(self._plain_loader())
         # The epoch and the start batch, where persistent workers see them change.
-        self._shared = torch.zeros(2, dtype=torch.int64).share_memory_()  # type: ignore[no-untyped-call]
+        self._shared = torch.zeros(2, dtype=torch.int64, device="cpu")
+        self._shared.share_memory_()  # type: ignore[no-untyped-call]
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._shared.share_memory_()  # a plain copy's is private, and its workers would miss epochs
+        # A plain copy's memory is private, and its workers would miss epochs.
+        self._shared.share_memory_()  # type: ignore[no-untyped-call]
 
     def __len__(self) -> int:
         """The batches of a whole epoch, on every rank and with any number of workers."""
@@ -141,11 +143,11 @@ class FolderDataset(IterableDataset[Any]):
 
     def set_epoch(self, epoch: int) -> None:
         """Chooses the shuffle of the passes to come."""
-        self._shared[0] = whole_number("epoch", epoch)
+        self._shared[0] = integer("epoch", epoch)
 
     def set_start_batch(self, start_batch: int) -> None:
         """Makes every later pass leave out its first batches, until this is set to 0 again."""
-        self._shared[1] = max(0, whole_number("start_batch", start_batch, -(2**63)))
+        self._shared[1] = max(0, integer("start_batch", start_batch, -(2**63)))
 
     def __iter__(self) -> Iterator[Any]:
         epoch, start_batch = self._shared.tolist()

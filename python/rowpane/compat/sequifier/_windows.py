@@ -95,7 +95,7 @@ class StoredWindows(ParquetSource):
         if not isinstance(column_data_types, Mapping | None):
             raise TypeError(f"column_data_types must be a dict, not {column_data_types!r}")
         if window_stride is not None:
-            window_stride = _arguments.integer("window_stride", window_stride, 1)
+            window_stride = _arguments.rows("window_stride", window_stride, 1)
         settings = {
             "context_length": _arguments.integer("context_length", context_length, 1, MOST_SLOTS),
             "target_offset": _arguments.integer("target_offset", target_offset, 0, MOST_SLOTS),

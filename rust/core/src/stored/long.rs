@@ -41,6 +41,11 @@ pub struct LongTable {
 
 fn check_columns(file: &ParquetFile, keys: &[String], recipe: &Recipe) -> Result<()> {
     let (name, length) = (&file.object.name, recipe.window_length as usize);
+    if file.object.size == 0 {
+        return Err(Error::Data(format!(
+            "{name} holds 0 bytes, so a write or a copy failed. Copy or preprocess it again"
+        )));
+    }
     if let Some(key) = keys.iter().find(|key| file.schema.find(key).is_empty()) {
         return Err(Error::Data(format!(
             "{name} has no column '{key}'. Preprocess the data again, with sequifier 3.1 or later"
