@@ -24,17 +24,18 @@ impl Starts {
     }
 
     /// The span of `number`, which is before the end.
-    #[inline]
+    #[inline(always)]
     pub fn span_of(&self, number: u64) -> usize {
         let step = (number >> self.shift) as usize;
         let least = self.guide[step] as usize;
-        // Among even spans it is this one or the next, and that choice takes no branch.
-        let near = least + usize::from(self.starts[least + 1] <= number);
-        if number < self.starts[near + 1] {
-            return near;
+        // Among spans of like lengths it is one of the next few, and that choice takes no branch.
+        if let Some(next @ [.., last]) = self.starts[least + 1..].first_chunk::<4>()
+            && number < *last
+        {
+            return least + next.iter().map(|&start| usize::from(start <= number)).sum::<usize>();
         }
-        let further = &self.starts[near + 1..=self.guide[step + 1] as usize];
-        near + further.partition_point(|&start| start <= number)
+        let further = &self.starts[least + 1..=self.guide[step + 1] as usize];
+        least + further.partition_point(|&start| start <= number)
     }
 }
 
@@ -52,7 +53,13 @@ mod tests {
 
     #[test]
     fn even_and_skewed_spans_are_found() {
-        for ends in [vec![1], vec![4, 8, 12], vec![1, 2, 3, 4, 900], vec![700, 701, 702, 1024]] {
+        for ends in [
+            vec![1],
+            vec![4, 8, 12],
+            (1..40).map(|it| it * it).collect(),
+            vec![1, 2, 3, 4, 900],
+            vec![700, 701, 702, 1024],
+        ] {
             let starts = Starts::new([&[0], &ends[..]].concat());
             for number in 0..ends[ends.len() - 1] {
                 assert_eq!(starts.span_of(number), ends.partition_point(|&end| end <= number));

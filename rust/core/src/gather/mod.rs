@@ -5,6 +5,7 @@ mod field;
 mod finish;
 mod output;
 mod pieces;
+mod whole;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -18,15 +19,14 @@ pub use pieces::Window;
 
 use self::output::{Canvas, Tiles};
 use self::pieces::{Piece, Source};
-use crate::cache::store::{PaneData, Store};
-use crate::cache::{Block, Cache, Need, hull};
+use self::whole::{Pattern, Whole};
+use crate::cache::store::Store;
+use crate::cache::{Cache, Need, hull};
 use crate::table::REMOTE_READERS;
 use crate::{Result, Watch, process};
 
 /// A batch is shared out among threads in parts of about this size; a smaller one is not worth it.
 const BYTES_PER_JOB: usize = 2 << 20;
-/// Memory is asked for about this far ahead of the copy, and two samples at least.
-const BYTES_AHEAD: usize = 4 << 10;
 
 /// What one sample lacks of one block. It is cut again when the block is there, since scattered
 /// offsets make far more pieces than a large request could keep.
@@ -71,17 +71,13 @@ impl Gather<'_> {
             .iter()
             .map(|field| Canvas::new(field, &self.stores[0], samples))
             .collect::<Result<Vec<_>>>()?;
-        let runs: usize = self.fields.iter().map(|field| field.offsets.len()).sum();
-        let per_job =
-            (BYTES_PER_JOB / self.sample_bytes().max(runs * size_of::<Piece>()).max(1)).max(1);
+        let pattern = self.pattern();
+        let bytes = self.sample_bytes().max(size_of_val(&pattern.pieces[..]));
+        let per_job = (BYTES_PER_JOB / bytes.max(1)).max(1);
         let job = |job: usize| {
             watch.check()?;
-            let mut pieces = Vec::with_capacity(per_job.min(samples) * (self.fields.len() + 1));
             let samples = job * per_job..samples.min((job + 1) * per_job);
-            for (sample, window) in samples.clone().zip(&windows(samples)) {
-                self.cut(sample, window, &mut pieces);
-            }
-            self.copy_resident(&canvases, runs, pieces)
+            self.copy_resident(&canvases, &pattern, samples.start, &windows(samples))
         };
         let mut missing = (0..samples.div_ceil(per_job))
             .into_par_iter()
@@ -101,72 +97,73 @@ impl Gather<'_> {
         Ok(outputs)
     }
 
-    fn need(&self, (store, block): Source, piece: &Piece) -> Need<'_> {
-        Need {
-            store: &self.stores[store],
-            block,
-            rows: piece.rows(),
-            is_overhang: piece.is_overhang,
-        }
-    }
-
-    /// Writes the padding and whatever is in the cache, and tells what is left.
+    /// Writes the padding and whatever is in the cache, from sample `first` on, and tells what is
+    /// left.
     fn copy_resident(
         &self,
         canvases: &[Canvas<'_>],
-        runs: usize,
-        pieces: Vec<Piece>,
+        pattern: &Pattern,
+        first: usize,
+        windows: &[Window],
     ) -> Result<Vec<Miss>> {
-        let (mut needs, mut numbers) = (Vec::<Need<'_>>::new(), HashMap::default());
-        let mut last = None;
-        let need_of = |piece: &Piece| {
-            let source = piece.source?;
-            // The fields of one sample mostly lie in one block.
-            let number = match last {
-                Some((known, number)) if known == source => number,
-                _ => *numbers.entry(source).or_insert_with(|| {
-                    needs.push(self.need(source, piece));
-                    needs.len() - 1
+        let mut needs = Needs::new(self.stores);
+        let (mut wholes, mut pieces) = (Vec::with_capacity(windows.len()), Vec::new());
+        for (sample, window) in (first..).zip(windows) {
+            match self.place_of(pattern, window) {
+                Some((block, rows)) => wholes.push(Whole {
+                    sample,
+                    series: window.segment.series,
+                    row: rows.start,
+                    need: needs.add((0, block), rows),
                 }),
-            };
-            last = Some((source, number));
-            needs[number].rows = hull(&needs[number].rows, &piece.rows());
-            Some(number)
-        };
+                None => self.cut(sample, window, &mut pieces),
+            }
+        }
+        let need_of = |piece: &Piece| Some(needs.add(piece.source?, piece.rows()));
         let numbers: Vec<_> = pieces.iter().map(need_of).collect();
-        let blocks = self.cache.resident(&needs);
-        let block_of = |piece: usize| blocks[(*numbers.get(piece)?)?].as_deref();
+        let blocks = self.cache.resident(&needs.list);
+
         let (mut missing, mut tiles) = (Vec::<Miss>::new(), Tiles::default());
-        let ahead = runs * (BYTES_AHEAD / self.sample_bytes().max(1)).clamp(2, 16);
-        for (number, piece) in pieces.iter().enumerate() {
-            let coming = block_of(number + ahead).map(|block| (block, &pieces[number + ahead]));
-            let coming = coming.map_or(&[][..], |(block, piece)| {
-                source_bytes(block, piece, canvases[piece.field].row_bytes())
-            });
-            // SAFETY: `cut` made each piece once, and it is written here or in `copy_missing`.
+        missing.extend(wholes.extract_if(.., |whole| blocks[whole.need].is_none()).map(|whole| {
+            Miss {
+                source: (0, needs.list[whole.need].block),
+                sample: whole.sample,
+                rows: whole.row..whole.row + pattern.rows(),
+                is_overhang: false,
+            }
+        }));
+        for piece in &pattern.pieces {
+            // SAFETY: a sample is whole or cut, and a whole one is written here or in `copy_missing`.
             unsafe {
-                match (piece.source, block_of(number)) {
-                    (None, _) => canvases[piece.field].pad(piece),
-                    (Some((store, _)), Some(block)) => canvases[piece.field].copy(
-                        piece,
-                        &self.stores[store],
-                        block,
-                        &mut tiles,
-                        coming,
-                    )?,
-                    (Some(source), None) => {
-                        let sample = piece.place / self.fields[piece.field].rows();
-                        let mut own =
-                            missing.iter_mut().rev().take_while(|miss| miss.sample == sample);
-                        match own.find(|miss| miss.source == source) {
-                            Some(miss) => miss.rows = hull(&miss.rows, &piece.rows()),
-                            None => missing.push(Miss {
-                                source,
-                                sample,
-                                rows: piece.rows(),
-                                is_overhang: piece.is_overhang,
-                            }),
-                        }
+                canvases[piece.field].copy_each(
+                    piece,
+                    &self.stores[0],
+                    &wholes,
+                    &blocks,
+                    &mut tiles,
+                )
+            }?;
+        }
+        for (piece, number) in pieces.iter().zip(numbers) {
+            let canvas = &canvases[piece.field];
+            match (piece.source, number.and_then(|number| blocks[number].as_deref())) {
+                // SAFETY: `cut` made each piece once, and it is written here or in `copy_missing`.
+                (None, _) => unsafe { canvas.pad(piece) },
+                // SAFETY: as above.
+                (Some((store, _)), Some(block)) => unsafe {
+                    canvas.copy(piece, &self.stores[store], block, &mut tiles, &[])?
+                },
+                (Some(source), None) => {
+                    let sample = piece.place / self.fields[piece.field].rows();
+                    let mut own = missing.iter_mut().rev().take_while(|miss| miss.sample == sample);
+                    match own.find(|miss| miss.source == source) {
+                        Some(miss) => miss.rows = hull(&miss.rows, &piece.rows()),
+                        None => missing.push(Miss {
+                            source,
+                            sample,
+                            rows: piece.rows(),
+                            is_overhang: piece.is_overhang,
+                        }),
                     }
                 }
             }
@@ -222,12 +219,28 @@ impl Gather<'_> {
     }
 }
 
-/// The bytes that a piece will copy, if they lie in a row.
-fn source_bytes<'a>(block: &'a Block, piece: &Piece, row_bytes: usize) -> &'a [u8] {
-    match &block.panes[piece.pane] {
-        PaneData::Fixed { values, .. } if piece.step == 1 => {
-            &values[(piece.row - block.rows.start) as usize * row_bytes..][..piece.len * row_bytes]
+/// The blocks that a job reads, each once.
+struct Needs<'a> {
+    stores: &'a [Arc<Store>],
+    list: Vec<Need<'a>>,
+    numbers: HashMap<Source, usize>,
+}
+
+impl<'a> Needs<'a> {
+    fn new(stores: &'a [Arc<Store>]) -> Self {
+        Self { stores, list: Vec::new(), numbers: HashMap::default() }
+    }
+
+    /// Notes that `rows` of a block are needed, and gives that block's number in the list.
+    #[inline]
+    fn add(&mut self, source @ (store, block): Source, rows: Range<u64>) -> usize {
+        let number = *self.numbers.entry(source).or_insert(self.list.len());
+        match self.list.get_mut(number) {
+            Some(need) => need.rows = hull(&need.rows, &rows),
+            None => {
+                self.list.push(Need { store: &self.stores[store], block, rows, is_overhang: false })
+            }
         }
-        _ => &[],
+        number
     }
 }

@@ -1,6 +1,6 @@
 //! The arrays of a batch, while several threads fill them and once they are done.
 
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use arrow_array::{Array, ArrayRef, UInt64Array, new_null_array};
 
@@ -8,6 +8,7 @@ use super::copy::copy;
 use super::field::{Field, Nulls};
 use super::finish::{Finish, Tile, narrowed};
 use super::pieces::Piece;
+use super::whole::Whole;
 use crate::buffer::Buffer;
 use crate::cache::Block;
 use crate::cache::store::{Pane, PaneData, Store};
@@ -16,6 +17,9 @@ use crate::dtype::{DType, Scalar};
 use crate::process::lock;
 use crate::table::Column;
 use crate::{Error, Result};
+
+/// Memory is asked for about this far ahead of the copy, and two samples at least.
+const BYTES_AHEAD: usize = 4 << 10;
 
 pub enum Values {
     Fixed(DType, Buffer),
@@ -118,7 +122,7 @@ impl<'a> Canvas<'a> {
         Ok(Self { field, samples, width: pane.width(), contents, mask })
     }
 
-    pub fn row_bytes(&self) -> usize {
+    fn row_bytes(&self) -> usize {
         match &self.contents {
             Contents::Fixed(_, values) => values.row_bytes,
             Contents::Objects(..) => 0,
@@ -136,6 +140,54 @@ impl<'a> Canvas<'a> {
             // SAFETY: as above.
             fill(unsafe { values.rows(piece) }, &self.field.fill);
         }
+    }
+
+    /// Copies one piece of the pattern for each of `wholes`, which lie in `blocks` of `store`.
+    ///
+    /// # Safety
+    /// As for `pad`, for the piece of each.
+    pub unsafe fn copy_each<'b>(
+        &self,
+        pattern: &Piece,
+        store: &Store,
+        wholes: &[Whole],
+        blocks: &'b [Option<Arc<Block>>],
+        tiles: &mut Tiles,
+    ) -> Result<()> {
+        let (row_bytes, field_rows) = (self.row_bytes(), self.field.rows());
+        let len = pattern.len * row_bytes;
+        // By need: the pane's bytes from the pattern's row on, the block's first row, and whether
+        // it holds nulls.
+        let pane = |block: &'b Option<Arc<Block>>| {
+            let block = block.as_deref().filter(|_| pattern.step == 1)?;
+            let PaneData::Fixed { values, nulls } = &block.panes[pattern.pane] else { return None };
+            let values = values.get(pattern.row as usize * row_bytes..)?;
+            Some((values, block.rows.start, nulls.is_some()))
+        };
+        let panes: Vec<_> = blocks.iter().map(pane).collect();
+        let source = |whole: &Whole| {
+            let (values, start, has_nulls) = panes[whole.need]?;
+            Some((&values[(whole.row - start) as usize * row_bytes..][..len], has_nulls))
+        };
+        let is_plain = self.mask.is_none() && self.field.scale.is_none();
+        let ahead = (BYTES_AHEAD / len.max(1)).clamp(2, 16);
+        for (at, whole) in wholes.iter().enumerate() {
+            let piece = whole.shifted(pattern, field_rows);
+            let coming = wholes.get(at + ahead).and_then(source).map_or(&[][..], |found| found.0);
+            // SAFETY: by the caller's promise.
+            unsafe {
+                match (&self.contents, source(whole)) {
+                    (Contents::Fixed(_, out), Some((bytes, false))) if is_plain => {
+                        copy(bytes, out.rows(&piece), coming)
+                    }
+                    _ => {
+                        let block = blocks[whole.need].as_ref().expect("its block is pinned");
+                        self.copy(&piece, store, block, tiles, coming)?
+                    }
+                }
+            }
+        }
+        Ok(())
     }
 
     /// `coming` is the source of a later piece, which is fetched meanwhile.
