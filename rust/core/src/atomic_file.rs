@@ -5,8 +5,19 @@ use std::path::Path;
 
 use crate::{Error, Result};
 
+/// Whether a file must also be whole after a power cut. One with a checksum can do without.
+#[derive(PartialEq)]
+pub enum Durability {
+    Synced,
+    Unsynced,
+}
+
 /// Fills a hidden file beside `path` through `fill`, then renames it. A failure leaves no trace.
-pub fn write(path: &Path, fill: impl FnOnce(&mut File) -> Result<()>) -> Result<()> {
+pub fn write(
+    path: &Path,
+    durability: Durability,
+    fill: impl FnOnce(&mut File) -> Result<()>,
+) -> Result<()> {
     let failed = |error: std::io::Error| Error::io(path.display(), &error);
     let folder = path.parent().filter(|parent| !parent.as_os_str().is_empty());
     let mut builder = tempfile::Builder::new();
@@ -16,9 +27,12 @@ pub fn write(path: &Path, fill: impl FnOnce(&mut File) -> Result<()>) -> Result<
     let mut partial = builder
         .prefix(".partial-")
         .tempfile_in(folder.unwrap_or(Path::new(".")))
-        .map_err(failed)?;
+        // tempfile's own message would name the hidden file.
+        .map_err(|error| failed(error.kind().into()))?;
     fill(partial.as_file_mut())?;
-    partial.as_file().sync_data().map_err(failed)?;
+    if durability == Durability::Synced {
+        partial.as_file().sync_data().map_err(failed)?;
+    }
     partial.persist(path).map_err(|refused| failed(refused.error))?;
     Ok(())
 }

@@ -126,6 +126,7 @@ pub fn decode<'a>(
 /// Keys end to end: a million short ones take 17 MB.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct KeyList {
+    #[serde(with = "serde_bytes")]
     bytes: Vec<u8>,
     ends: Vec<usize>,
 }
@@ -134,6 +135,17 @@ impl KeyList {
     pub fn push(&mut self, key: &[u8]) {
         self.bytes.extend_from_slice(key);
         self.ends.push(self.bytes.len());
+    }
+
+    /// Pushes all of `other` but its first `skip` keys.
+    pub fn append(&mut self, other: &Self, skip: usize) {
+        let (from, to) = (other.start(skip), self.bytes.len());
+        self.bytes.extend_from_slice(&other.bytes[from..]);
+        self.ends.extend(other.ends[skip..].iter().map(|end| end - from + to));
+    }
+
+    fn start(&self, number: usize) -> usize {
+        number.checked_sub(1).map_or(0, |before| self.ends[before])
     }
 
     pub fn len(&self) -> usize {
@@ -145,7 +157,7 @@ impl KeyList {
     }
 
     pub fn get(&self, number: usize) -> &[u8] {
-        &self.bytes[number.checked_sub(1).map_or(0, |before| self.ends[before])..self.ends[number]]
+        &self.bytes[self.start(number)..self.ends[number]]
     }
 
     pub fn last(&self) -> Option<&[u8]> {

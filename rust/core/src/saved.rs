@@ -72,7 +72,7 @@ impl Saved {
         let failed = |error: std::io::Error| Error::io(path.display(), &error);
         let payload = postcard::to_stdvec(value).map_err(|why| Error::Internal(why.to_string()))?;
         std::fs::create_dir_all(path.parent().unwrap_or(path)).map_err(failed)?;
-        atomic_file::write(path, |file| {
+        atomic_file::write(path, atomic_file::Durability::Unsynced, |file| {
             file.write_all(&header(self.identity, &payload))
                 .and_then(|()| file.write_all(&payload))
                 .map_err(failed)

@@ -98,6 +98,8 @@ struct Stretch {
     first_tick: i64,
     last_tick: i64,
     disorder: Option<Disorder>,
+    /// Some key is less than the one before it.
+    keys_fall: bool,
 }
 
 impl Stretch {
@@ -153,7 +155,9 @@ impl Stretch {
         for stretch in stretches(key_arrays, len) {
             let (row, is_first) = (first_row + stretch.start as u64, self.series.is_empty());
             keys::encode_row(key_arrays, stretch.start, &mut key);
-            let continues = self.series.keys.last() == Some(&key);
+            let order = self.series.keys.last().cmp(&Some(&key));
+            let continues = order.is_eq();
+            self.keys_fall |= order.is_gt();
             if !continues {
                 self.series.keys.push(&key);
                 self.series.starts.push(row);
@@ -230,15 +234,6 @@ struct Joiner {
 }
 
 impl Joiner {
-    fn is_repeat(&mut self, key: &[u8]) -> bool {
-        let keys = &self.all.series.keys;
-        if self.seen.is_none() && keys.last().is_none_or(|last| last < key) {
-            return false;
-        }
-        let seen = self.seen.get_or_insert_with(|| keys.iter().map(xxh3_64).collect());
-        !seen.insert(xxh3_64(key)) && keys.iter().any(|earlier| earlier == key)
-    }
-
     fn join(&mut self, columns: &SeriesColumns, next: Stretch) {
         let continues = self.all.series.keys.last() == Some(next.series.keys.get(0));
         if let Some(clock) = columns.clock.filter(|_| continues) {
@@ -249,15 +244,25 @@ impl Joiner {
                 1,
             );
         }
-        for (key, &start) in next.series.keys.iter().zip(&next.series.starts).skip(continues.into())
+        let (keys, skip) = (&next.series.keys, usize::from(continues));
+        if next.keys_fall || self.all.series.keys.last() > Some(keys.get(0)) || self.seen.is_some()
         {
-            if self.is_repeat(key) {
-                self.all.disorder.get_or_insert(Disorder::SeriesReturns(start));
+            let known = || self.all.series.keys.iter();
+            let seen = self.seen.get_or_insert_with(|| known().map(xxh3_64).collect());
+            let is_repeat = |&new: &usize| {
+                let key = keys.get(new);
+                let mut earlier = known().chain(keys.iter().take(new));
+                !seen.insert(xxh3_64(key)) && earlier.any(|earlier| earlier == key)
+            };
+            if let Some(repeat) = (skip..keys.len()).find(is_repeat) {
+                self.all
+                    .disorder
+                    .get_or_insert(Disorder::SeriesReturns(next.series.starts[repeat]));
                 return;
             }
-            self.all.series.keys.push(key);
-            self.all.series.starts.push(start);
         }
+        self.all.series.keys.append(keys, skip);
+        self.all.series.starts.extend(&next.series.starts[skip..]);
         self.all.disorder = self.all.disorder.or(next.disorder);
         self.all.last_tick = next.last_tick;
         self.all.series.cuts.extend(next.series.cuts);

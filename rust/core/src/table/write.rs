@@ -55,7 +55,7 @@ pub fn parquet(
         .set_statistics_enabled(EnabledStatistics::Chunk)
         .set_max_row_group_row_count(Some(group_rows))
         .build();
-    atomic_file::write(path, |file| {
+    atomic_file::write(path, atomic_file::Durability::Synced, |file| {
         let mut writer =
             ArrowWriter::try_new(file, Arc::clone(&schema), Some(properties)).map_err(failed)?;
         for batch in batches {

@@ -64,10 +64,9 @@ impl View {
         let (data, clip) = (&*self.data, self.clipper());
         let (before, after) = data.spec.margins();
         let (with_nulls, without_gaps) = if self.future.is_some() {
-            (self.tally(self.forecast_runs()), self.tally(self.forecast_runs()))
+            (self.tally(self.forecast_runs()), None)
         } else if data.series.cuts.is_empty() {
-            let counts = self.tally(data.all_runs().map(&clip));
-            (counts.clone(), counts)
+            (self.tally(data.all_runs().map(&clip)), None)
         } else {
             let uncut = (0..data.series.len()).map(|series| data.series.rows(series)).map(|rows| {
                 Run::spanning(
@@ -76,8 +75,9 @@ impl View {
                     data.spec.stride,
                 )
             });
-            (self.tally(data.all_runs().map(&clip)), self.tally(uncut.map(&clip)))
+            (self.tally(data.all_runs().map(&clip)), Some(self.tally(uncut.map(&clip))))
         };
+        let without_gaps = without_gaps.as_ref().unwrap_or(&with_nulls);
         let mut summary = Summary {
             files: data.files.files.len(),
             windows: self.len(),
