@@ -18,7 +18,9 @@ import pytest
 
 from workloads import BATCH, cached
 
-PEER = Path(os.environ.get("ROWPANE_PEERS", "~/.cache/rowpane/peers")).expanduser() / "sequifier"
+PEER = (
+    Path(os.environ.get("ROWPANE_PEERS", "~/.cache/rowpane-dev/peers")).expanduser() / "sequifier"
+)
 SEQUENCES, ROWS, FILES = 1000, 2_000_000, 20
 TYPES = {f"i{number}": "Int64" for number in range(4)}
 TYPES |= {f"f{number}": "Float32" for number in range(4)}

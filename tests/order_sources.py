@@ -2,7 +2,7 @@
 
 import itertools
 import json
-from concurrent.futures import Future
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -27,6 +27,7 @@ class Recorder(Numbers):
     """Stands in for a built-in source, and records what a loader asks of it."""
 
     threads = 2
+    is_fast = False
     _sample_bytes = 8
 
     def __init__(self, group_sizes, **offers):
@@ -39,9 +40,8 @@ class Recorder(Numbers):
 
     def _submit(self, indices):
         self.submitted += 1
-        future = Future()
-        future.set_result(self.take(indices))
-        return future
+        batch = self.take(indices)
+        return SimpleNamespace(result=lambda: batch, is_ready=lambda: self.is_fast, cancel=tuple)
 
     def _hold(self, starts, stops):
         self.held.append(_Hold(self.held, starts, stops))

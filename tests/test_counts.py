@@ -3,6 +3,7 @@
 import itertools
 import subprocess
 import sys
+import time
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import rowpane
-from order_sources import Recorder, indices
+from order_sources import Numbers, Recorder, indices
 from tables import assert_same_batch, panel, write
 
 FILES, FILE_ROWS, ROW_GROUP = 4, 400_000, 50_000
@@ -110,3 +111,37 @@ def test_batches_of_one_job_stay_apart_and_come_before_an_error(tmp_path):
         assert batch["t"].flags.c_contiguous
         batch["t"][:] = -1
     assert [it["x"].tolist() for it in batches] == indices(batches)
+
+
+@pytest.mark.parametrize(("sample_bytes", "most_ahead"), [(2**17, 16), (2**19, 8), (2**23, 3)])
+def test_a_slow_consumer_is_served_in_bursts_within_the_queues_bytes(sample_bytes, most_ahead):
+    sizes = [1000] * 4
+    source = Recorder(sizes, group_bytes=sizes, _sample_bytes=sample_bytes, is_fast=True)
+    batches, ahead, counts = [], [], set()
+    for batch in rowpane.Loader(source, 8, shuffle=True):
+        ahead.append(source.submitted - len(batches))
+        counts.add(source.submitted)
+        batches.append(batch)
+    assert indices(batches) == indices(rowpane.Loader(Numbers(sizes), 8, shuffle=True))
+    assert max(ahead) == most_ahead
+    assert len(counts) <= len(batches) // (most_ahead // 2) + 1
+
+
+def test_a_slow_consumer_gets_the_batches_before_an_error(tmp_path):
+    columns = panel([200_000])
+    columns["x"] = pa.array(columns["t"], mask=columns["t"] == 30_000)
+    seen = []
+    with pytest.raises(rowpane.DataError, match="row 30000"):
+        for batch in rowpane.Loader(rowpane.Rows(write(tmp_path / "a.parquet", columns)), 1000):
+            seen += batch["x"].tolist()
+            time.sleep(0.005)
+    assert seen == list(range(30_000))
+
+
+def test_large_batches_reuse_their_buffers(folder):
+    windows = windows_of(folder, stride=2, threads=2)
+    batches = iter(rowpane.Loader(windows, 12_000, shuffle=True))
+    assert {it["inputs"].nbytes for it in itertools.islice(batches, 10)} == {19_200_000}
+    before = windows.counters["buffers_mapped"]
+    assert sum(1 for _ in batches) > 50
+    assert windows.counters["buffers_mapped"] - before <= 8

@@ -14,7 +14,9 @@ import pytest
 
 from stored_folders import TYPES, assert_same_bits, edit_file, joined, with_value, write_folder
 
-PEER = Path(os.environ.get("ROWPANE_PEERS", "~/.cache/rowpane/peers")).expanduser() / "sequifier"
+PEER = (
+    Path(os.environ.get("ROWPANE_PEERS", "~/.cache/rowpane-dev/peers")).expanduser() / "sequifier"
+)
 FEATURES = {"item": "Int64", "price": "Float32"}
 # The settings of a preprocess run, and which of its splits is read.
 PROJECTS = {

@@ -78,6 +78,9 @@ class Background:
             raise outcome
         return outcome
 
+    def is_ready(self) -> bool:
+        return False  # which outcome is this batch's is known only in turn
+
     def cancel(self) -> None:
         self._cancelled = True
         self._requests.put(None)

@@ -3,7 +3,7 @@
 import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
-from typing import TypeGuard
+from typing import NamedTuple, Self, TypeGuard
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from rowpane._protocol import (
     NativeSource,
     Pending,
     Source,
-    part_of,
+    parts_of,
 )
 from rowpane._schedule import Position, Schedule
 
@@ -28,6 +28,9 @@ _NEVER = 2**63
 # Handing work to a thread costs as much as a small batch does, so those are made several at a time.
 _JOB_BYTES = 2**20
 _JOB_SAMPLES = 4096
+# After a training step the processor's caches are cold, and collecting one job costs about as much
+# as collecting this many.
+_MOST_BURST = 8
 
 
 # These look at the class. `isinstance` would be fooled by a user's wrapper that forwards unknown
@@ -72,12 +75,22 @@ class _Holds:
         self.advance(_NEVER)
 
 
-def _batches_a_job(source: NativeSource, schedule: Schedule, waves_held: int, depth: int) -> int:
-    """The queue stays short beside the groups that are held, or it would reach past them."""
-    groups = int(np.count_nonzero(schedule.sizes))
-    held = schedule.samples * min(schedule.mix * waves_held, groups) // groups
-    samples = min(_JOB_SAMPLES, _JOB_BYTES // max(1, source._sample_bytes), held // (4 * depth))
-    return max(1, samples // schedule.batch_size)
+class _Pace(NamedTuple):
+    span: int = 1  # batches in a job
+    depth: int = _USUAL_DEPTH  # jobs in the making
+    burst: int = 1  # jobs that are collected at once, when all are ready
+
+    @classmethod
+    def of(cls, source: NativeSource, schedule: Schedule, waves_held: int) -> Self:
+        size, sample_bytes = schedule.batch_size, max(1, source._sample_bytes)
+        fitting = _QUEUE_BYTES // sample_bytes
+        depth = max(2, min(fitting // size, max(_USUAL_DEPTH, 2 * source.threads)))
+        # The queue stays short beside the groups that are held, or it would reach past them.
+        groups = int(np.count_nonzero(schedule.sizes))
+        reach = schedule.samples * min(schedule.mix * waves_held, groups) // groups // 4
+        span = max(1, min(_JOB_SAMPLES, _JOB_BYTES // sample_bytes, reach // depth) // size)
+        fitting, reach = fitting // (span * size), reach // (span * size)
+        return cls(span, depth, max(1, min(_MOST_BURST, fitting - depth, fitting // 2, reach)))
 
 
 def _collect(source: Source, parts: list[Indices], pending: Pending) -> Iterable[Batch]:
@@ -88,8 +101,7 @@ def _collect(source: Source, parts: list[Indices], pending: Pending) -> Iterable
         whole = pending.result()
     except DataError:  # the batches before the one at fault are still due
         return map(source.take, parts)
-    size = len(parts[0])
-    return [part_of(whole, slice(at, at + size)) for at in range(0, size * len(parts), size)]
+    return parts_of(whole, len(parts[0]), len(parts))
 
 
 def feed(
@@ -103,30 +115,44 @@ def feed(
     order, end, pid = schedule.order(start), positions.stop, os.getpid()
     lengths = np.array(order.lane_lengths())
     shortest = int(lengths.min())
+    all_valid = np.ones(min(lane_step, shortest) * len(lengths), dtype=bool)
 
     submit: Callable[[Indices], Pending]
     background = None
     if is_native(source):
-        fitting = _QUEUE_BYTES // max(1, source._sample_bytes * schedule.batch_size)
-        submit, depth = source._submit, max(2, min(fitting, max(_USUAL_DEPTH, 2 * source.threads)))
-        span = _batches_a_job(source, schedule, waves_held, depth)
+        submit, pace = source._submit, _Pace.of(source, schedule, waves_held)
     else:
         background = Background(source, announce=not is_cached(source))
-        submit, depth = background.submit, _USUAL_DEPTH
-        span = 1
+        submit, pace = background.submit, _Pace()
     holds = _Holds(source, order, waves_held, end) if is_cached(source) else None
-    queue: deque[tuple[list[Indices], Pending]] = deque()
-    jobs = (firsts[at : at + span] for at in range(0, len(firsts), span))
+    queue: deque[tuple[range, list[Indices], Pending]] = deque()
+    jobs = (firsts[at : at + pace.span] for at in range(0, len(firsts), pace.span))
 
-    def request() -> None:
-        if parts := [order.read(first, min(first + lane_step, end)) for first in next(jobs, ())]:
-            queue.append((parts, submit(np.concatenate(parts) if span > 1 else parts[0])))
+    def fill(depth: int) -> None:
+        while len(queue) < depth and (job := next(jobs, None)):
+            parts = [order.read(first, min(first + lane_step, end)) for first in job]
+            queue.append((job, parts, submit(np.concatenate(parts) if parts[1:] else parts[0])))
+
+    def label(first: int, indices: Indices, batch: Batch) -> Batch:
+        batch["sample_index"] = indices
+        if first + lane_step <= shortest:
+            batch["sample_valid"] = all_valid.copy()
+        else:
+            places = np.arange(first, min(first + lane_step, end))
+            batch["sample_valid"] = (places < lengths[:, None]).ravel()
+        return batch
+
+    def collect() -> Iterable[Batch]:
+        job, parts, pending = queue[0]
+        batches = _collect(source, parts, pending)
+        queue.popleft()
+        return map(label, job, parts, batches)
 
     def stop() -> None:
         if os.getpid() != pid:  # the threads and locks behind all this are the parent's
             return
         while queue:
-            queue.pop()[1].cancel()
+            queue.pop()[2].cancel()
         if holds:
             holds.release()
         if background:
@@ -134,27 +160,26 @@ def feed(
 
     try:
         change = holds.advance(firsts.start) if holds else _NEVER
-        for _ in range(depth):
-            request()
-        first = firsts.start
+        fill(pace.depth)
+        left = len(firsts)
+        batches: Iterable[Batch]
         while queue:
-            batches = _collect(source, *queue[0])
-            parts = queue.popleft()[0]
-            if holds and (beyond := first + len(parts) * firsts.step) >= change:
-                change = holds.advance(beyond)
-            request()
+            # A fast caller keeps the queue short, so its buffers stay in the processor's cache.
+            caller_is_slow = pace.burst > 1 and all(it[2].is_ready() for it in queue)
+            if caller_is_slow:
+                batches = [it for _ in range(min(pace.burst, len(queue))) for it in collect()]
+            else:
+                batches = collect()
+            fill(1)
             if not queue:
                 stop()  # a caller that knows len() may never ask for more
-            for batch, indices in zip(batches, parts, strict=True):
-                batch["sample_index"] = indices
-                if first + lane_step <= shortest:
-                    batch["sample_valid"] = np.ones(len(indices), dtype=bool)
-                else:
-                    places = np.arange(first, min(first + lane_step, end))
-                    batch["sample_valid"] = (places < lengths[:, None]).ravel()
-                first += firsts.step
+            elif holds and queue[0][0].start >= change:
+                change = holds.advance(queue[0][0].start)
+            fill(max(pace.depth, pace.burst) if caller_is_slow else pace.depth)
+            for batch in batches:
                 yield batch
-                if first < firsts.stop and os.getpid() != pid:
+                left -= 1
+                if left and os.getpid() != pid:
                     raise RuntimeError(
                         "a pass cannot go on in a forked process; call iter(loader) there"
                     )

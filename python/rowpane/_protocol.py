@@ -32,6 +32,9 @@ class Pending(Protocol):
     def result(self) -> Batch:
         """Waits for the batch, or raises what went wrong. Ctrl-C interrupts it."""
 
+    def is_ready(self) -> bool:
+        """True only if `result` will neither wait nor fail."""
+
     def cancel(self) -> object:
         """Gives the batch up, without waiting."""
 
@@ -70,8 +73,8 @@ class NativeSource(Protocol):
         """Starts `take(indices)` on the pool, and returns at once."""
 
 
-def part_of(batch: Batch, which: int | slice) -> Batch:
-    """One sample of a batch, or some, without a copy."""
+def part_of(batch: Batch, which: int) -> Batch:
+    """One sample of a batch, without a copy."""
 
     def part(values: Any) -> Any:
         if isinstance(values, Mapping):
@@ -81,3 +84,18 @@ def part_of(batch: Batch, which: int | slice) -> Batch:
         return values[which] if is_per_sample else values
 
     return {key: part(values) for key, values in batch.items()}
+
+
+def parts_of(batch: Batch, size: int, count: int) -> list[Batch]:
+    """A built-in source's batch as `count` batches of `size`, without a copy."""
+    parts: list[Batch] = [{} for _ in range(count)]
+    cuts = [slice(at, at + size) for at in range(0, size * count, size)]
+    for key, values in batch.items():
+        pieces = (
+            parts_of(values, size, count)
+            if isinstance(values, dict)
+            else map(values.__getitem__, cuts)
+        )
+        for part, piece in zip(parts, pieces, strict=True):
+            part[key] = piece
+    return parts

@@ -13,6 +13,10 @@ use crate::{Error, Result};
 
 const LEAST_MAPPED: usize = 128 << 10;
 const MOST_SPARE_BYTES: usize = 24 << 20;
+/// Two batches are often freed before the next is begun. So that two large ones can be kept, a
+/// spare counts as this much at most.
+const MOST_COUNTED: usize = 10 << 20;
+const LARGEST_SPARE: usize = 32 << 20;
 
 static SPARES: PerProcess<Mutex<Vec<Mapping>>> = PerProcess::new();
 static MAPPED: AtomicU64 = AtomicU64::new(0);
@@ -79,14 +83,14 @@ impl Drop for Buffer {
         else {
             return;
         };
-        if map.len() > MOST_SPARE_BYTES {
+        if map.len() > LARGEST_SPARE {
             return;
         }
         let mut spares = lock(SPARES.get());
         spares.push(map);
         let mut total = 0;
         let too_old = spares.iter().rposition(|spare| {
-            total += spare.len();
+            total += spare.len().min(MOST_COUNTED);
             total > MOST_SPARE_BYTES
         });
         let unmapped: Vec<_> = spares.drain(..too_old.map_or(0, |last| last + 1)).collect();
@@ -98,11 +102,18 @@ impl Drop for Buffer {
 impl Deref for Buffer {
     type Target = [u8];
 
+    #[inline]
     fn deref(&self) -> &[u8] {
         match &self.memory {
             Memory::Heap(words) => &bytemuck::cast_slice(words)[..self.len],
             Memory::Mapped(map) => &map[..self.len],
         }
+    }
+}
+
+impl AsRef<[u8]> for Buffer {
+    fn as_ref(&self) -> &[u8] {
+        self
     }
 }
 

@@ -1,5 +1,6 @@
 //! Work that runs on the pool while its caller does something else.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, sync_channel};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -12,6 +13,7 @@ use crate::{Error, Result, Watch};
 pub struct Pending<T> {
     outcome: std::mem::ManuallyDrop<Mutex<Receiver<Result<T>>>>,
     watch: Arc<Watch>,
+    has_succeeded: Arc<AtomicBool>,
     pid: u32,
 }
 
@@ -21,20 +23,24 @@ impl<T: Send + 'static> Pending<T> {
         work: impl FnOnce(&Watch) -> Result<T> + Send + 'static,
     ) -> Result<Self> {
         let ((sender, receiver), watch) = (sync_channel(1), Arc::new(Watch::default()));
-        let own_watch = watch.clone();
+        let has_succeeded = Arc::new(AtomicBool::new(false));
+        let (own_watch, success) = (watch.clone(), has_succeeded.clone());
         process::pool(threads)?.spawn(move || {
-            _ = sender.send(own_watch.check().and_then(|()| catch_panic(|| work(&own_watch))))
+            let outcome = own_watch.check().and_then(|()| catch_panic(|| work(&own_watch)));
+            success.store(outcome.is_ok(), Relaxed);
+            _ = sender.send(outcome);
         });
         Ok(Self {
             outcome: std::mem::ManuallyDrop::new(Mutex::new(receiver)),
             watch,
-            pid: std::process::id(),
+            has_succeeded,
+            pid: process::id(),
         })
     }
 
     /// The result, once; `None` if it is not there within `patience`.
     pub fn wait(&self, patience: Duration) -> Result<Option<T>> {
-        if self.pid != std::process::id() {
+        if self.pid != process::id() {
             return Err(Error::Argument(
                 "this batch was started before a fork; iterate anew in the child".into(),
             ));
@@ -50,6 +56,10 @@ impl<T: Send + 'static> Pending<T> {
 }
 
 impl<T> Pending<T> {
+    pub fn has_succeeded(&self) -> bool {
+        self.has_succeeded.load(Relaxed)
+    }
+
     pub fn cancel(&self) {
         self.watch.cancel();
     }
@@ -59,7 +69,7 @@ impl<T> Drop for Pending<T> {
     fn drop(&mut self) {
         self.cancel();
         // In a forked child the channel's lock may belong to a thread that is gone.
-        if self.pid == std::process::id() {
+        if self.pid == process::id() {
             // SAFETY: the field is not used again.
             unsafe { std::mem::ManuallyDrop::drop(&mut self.outcome) };
         }

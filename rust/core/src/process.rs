@@ -24,6 +24,34 @@ const LOCAL_RANK_COUNTS: [&str; 5] = [
     "SLURM_NTASKS_PER_NODE",
 ];
 
+/// This process's id. A batch asks dozens of times, so the system is asked once after each fork.
+#[cfg(unix)]
+pub fn id() -> u32 {
+    use std::sync::atomic::{AtomicBool, AtomicU32};
+
+    static KNOWN: AtomicU32 = AtomicU32::new(0);
+    static IS_WATCHED: AtomicBool = AtomicBool::new(false);
+    extern "C" fn forget() {
+        KNOWN.store(0, Ordering::Relaxed);
+    }
+    if let known @ 1.. = KNOWN.load(Ordering::Relaxed) {
+        return known;
+    }
+    let id = std::process::id();
+    // Threads that race may each register it, which is harmless. A lock could be inherited held.
+    // SAFETY: the handler only stores to an atomic, which a child may do.
+    if IS_WATCHED.load(Ordering::Acquire)
+        || unsafe { libc::pthread_atfork(None, None, Some(forget)) } == 0
+    {
+        IS_WATCHED.store(true, Ordering::Release);
+        KNOWN.store(id, Ordering::Relaxed);
+    }
+    id
+}
+
+#[cfg(not(unix))]
+pub use std::process::id;
+
 struct Stamped<T> {
     pid: u32,
     value: T,
@@ -44,7 +72,7 @@ impl<T: Send + Sync> PerProcess<T> {
 
     /// Threads that race may each run `build`; one result is kept and the others are dropped.
     pub fn get_or_init(&self, build: impl FnOnce() -> T) -> &T {
-        let pid = std::process::id();
+        let pid = id();
         let seen = self.current.load(Ordering::Acquire);
         // SAFETY: a published pointer comes from `Box::into_raw` and is freed only by `drop`.
         if let Some(stamped) = unsafe { seen.as_ref() }
@@ -82,7 +110,7 @@ impl<T> Drop for PerProcess<T> {
         let current = *self.current.get_mut();
         // SAFETY: `&mut self` excludes other users, and the pointer came from `Box::into_raw`.
         unsafe {
-            if current.as_ref().is_some_and(|stamped| stamped.pid == std::process::id()) {
+            if current.as_ref().is_some_and(|stamped| stamped.pid == id()) {
                 drop(Box::from_raw(current));
             }
         }

@@ -35,6 +35,8 @@ fn redact(location: &str) -> String {
 
 #[pymodule]
 fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    // From here on, forks are noticed.
+    process::id();
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add_class::<order::Order>()?;
     module.add_function(wrap_pyfunction!(default_threads, module)?)?;

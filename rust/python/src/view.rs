@@ -208,6 +208,10 @@ impl Pending {
         }
     }
 
+    fn is_ready(&self) -> bool {
+        self.0.has_succeeded()
+    }
+
     fn cancel(&self) {
         self.0.cancel();
     }

@@ -47,6 +47,9 @@ class _Nested:
             batch[part][key] = values
         return batch
 
+    def is_ready(self) -> bool:
+        return self._flat.is_ready()
+
     def cancel(self) -> object:
         return self._flat.cancel()
 

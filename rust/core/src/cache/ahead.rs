@@ -7,7 +7,7 @@ use std::sync::{Arc, MutexGuard, PoisonError};
 
 use super::store::Store;
 use super::{Cache, Key, RECHECK, State, hull};
-use crate::process::{default_threads, lock};
+use crate::process::{self, default_threads, lock};
 use crate::table::REMOTE_READERS;
 
 /// Keeps blocks in the cache until dropped, unless a batch cannot be made without their room.
@@ -39,7 +39,7 @@ impl Cache {
         Hold {
             cache: self.clone(),
             keys: wanted.iter().map(|(block, _)| (store.id, *block)).collect(),
-            pid: std::process::id(),
+            pid: process::id(),
         }
     }
 
@@ -106,7 +106,7 @@ impl Cache {
 impl Drop for Hold {
     fn drop(&mut self) {
         // A forked child has a cache of its own, which this hold was never part of.
-        if self.pid != std::process::id() {
+        if self.pid != process::id() {
             return;
         }
         let mut state = lock(&self.cache.shared.get().state);

@@ -16,6 +16,7 @@ use parquet::column::page::{Page, PageReader};
 use super::Stored;
 use super::pages::Splice;
 use super::runs::Runs;
+use crate::buffer;
 use crate::dtype::{DType, Unit};
 
 type Wrap = fn(Buffer, usize, Option<NullBuffer>) -> ArrayRef;
@@ -45,8 +46,6 @@ pub struct Numbers {
     repetitions: Runs,
     definitions: Runs,
     values: Values,
-    /// The last array's memory, to be used again if that array is gone.
-    spare: Buffer,
 }
 
 impl Numbers {
@@ -87,24 +86,21 @@ impl Numbers {
             repetitions: Runs::default(),
             definitions: Runs::default(),
             values: Values::Plain(Bytes::new()),
-            spare: Buffer::default(),
         })
     }
 
     /// The values of the next `most` levels, or of those that are left.
     pub fn next(&mut self, most: usize) -> Option<ArrayRef> {
-        let mut words: Vec<u64> = std::mem::take(&mut self.spare).into_vec().unwrap_or_default();
-        words.resize((most * self.size).div_ceil(8), 0);
-        let out: &mut [u8] = bytemuck::cast_slice_mut(&mut words);
-        self.skip_rows(&mut out[..most * self.size])?;
+        let mut out = buffer::Buffer::new(most * self.size).ok()?;
+        self.skip_rows(&mut out)?;
         let (mut nulls, mut levels) = (NullBufferBuilder::new(most), 0);
         while levels < most && self.has_levels()? {
             let count = self.levels_left.min(most - levels);
             self.read(count, &mut out[nulls.len() * self.size..], &mut nulls)?;
             levels += count;
         }
-        self.spare = Buffer::from_vec(words);
-        (levels > 0).then(|| (self.wrap)(self.spare.clone(), nulls.len(), nulls.finish()))
+        (levels > 0)
+            .then(|| (self.wrap)(Bytes::from_owner(out).into(), nulls.len(), nulls.finish()))
     }
 
     fn skip_rows(&mut self, scratch: &mut [u8]) -> Option<()> {
