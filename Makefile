@@ -11,6 +11,7 @@ export UV_COMPILE_BYTECODE = 1
 TOOLS := $(CACHE)/tools/bin
 DEV := $(CACHE)/dev/bin
 DEMO := $(CACHE)/demo/bin
+BENCH := $(CACHE)/bench-env/bin
 INSTALL := $(TOOLS)/uv pip install --quiet --python
 # Tests check our own arithmetic for overflow, and share the dependencies' build with the wheel.
 CHECKED := --config 'profile.release.package.rowpane-core.overflow-checks=true'
@@ -40,9 +41,10 @@ format: dev
 	$(DEV)/ruff check --fix
 	$(DEV)/ruff format
 
-bench: dev
-	$(INSTALL) $(DEV)/python --group bench
-	$(DEV)/pytest benches --write-docs
+# The peers' pins would downgrade what the tests use. uv links torch rather than fetching it again.
+bench: dev $(BENCH)/python
+	$(INSTALL) $(BENCH)/python --group test --group bench --reinstall-package rowpane dist/*.whl
+	$(BENCH)/pytest benches --write-docs
 
 wheel: $(TOOLS)/maturin own-build
 	rm -rf dist
@@ -66,5 +68,5 @@ $(TOOLS)/maturin:
 	$(PYTHON) -m venv $(CACHE)/tools
 	$(TOOLS)/pip install --quiet uv 'maturin>=1.9.4,<2'
 
-$(DEV)/python $(DEMO)/python: | $(TOOLS)/maturin
+$(DEV)/python $(DEMO)/python $(BENCH)/python: | $(TOOLS)/maturin
 	$(PYTHON) -m venv $(patsubst %/bin/python,%,$@)
