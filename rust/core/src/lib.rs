@@ -1,7 +1,6 @@
 //! The core of rowpane: indexes sample ids, orders samples and cuts windows out of Parquet.
 
 pub mod atomic_file;
-pub mod buffer;
 pub mod cache;
 pub mod cast;
 pub mod catalog;
@@ -12,13 +11,12 @@ pub mod gather;
 pub mod index;
 pub mod iso_time;
 pub mod keys;
-mod mapping;
+pub mod memory;
 pub mod nested;
 pub mod order;
 pub mod pending;
 pub mod plan;
 pub mod process;
-pub mod recycler;
 pub mod saved;
 pub mod scan;
 pub mod sorting;

@@ -12,7 +12,7 @@ mod stored;
 mod view;
 
 use pyo3::prelude::*;
-use rowpane_core::recycler::Recycler;
+use rowpane_core::memory::Recycler;
 use rowpane_core::{process, storage};
 
 #[global_allocator]

@@ -9,7 +9,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use rowpane_core::gather::Output;
 use rowpane_core::process::lock;
-use rowpane_core::{buffer, cache, pending, windows};
+use rowpane_core::{cache, memory, pending, windows};
 
 use crate::call::{POLL, brief, long, with_progress};
 use crate::error::to_exception;
@@ -101,7 +101,7 @@ impl View {
             cache.rows_decoded(),
             cache.blocks_decoded(),
             cache.bytes(),
-            buffer::buffers_mapped(),
+            memory::buffers_mapped(),
         ];
         ["bytes_read", "rows_decoded", "blocks_decoded", "cache_bytes", "buffers_mapped"]
             .into_iter()

@@ -8,9 +8,9 @@ use arrow_array::{Array, ArrayRef};
 use arrow_buffer::BooleanBufferBuilder;
 
 use super::interleave::interleave;
-use crate::buffer::Buffer;
 use crate::cast::{Misfit, cast, nan_to_null, raw_bytes};
 use crate::dtype::DType;
+use crate::memory::Buffer;
 use crate::scan::vocabulary::Vocabulary;
 use crate::starts::Starts;
 use crate::table::Rows;

@@ -16,8 +16,8 @@ use parquet::column::page::{Page, PageReader};
 use super::Stored;
 use super::pages::Splice;
 use super::runs::Runs;
-use crate::buffer;
 use crate::dtype::{DType, Unit};
+use crate::memory;
 
 type Wrap = fn(Buffer, usize, Option<NullBuffer>) -> ArrayRef;
 
@@ -91,7 +91,7 @@ impl Numbers {
 
     /// The values of the next `most` levels, or of those that are left.
     pub fn next(&mut self, most: usize) -> Option<ArrayRef> {
-        let mut out = buffer::Buffer::new(most * self.size).ok()?;
+        let mut out = memory::Buffer::new(most * self.size).ok()?;
         self.skip_rows(&mut out)?;
         let (mut nulls, mut levels) = (NullBufferBuilder::new(most), 0);
         while levels < most && self.has_levels()? {

@@ -5,8 +5,8 @@ use std::hint::select_unpredictable;
 use half::f16;
 
 use crate::Result;
-use crate::buffer::Buffer;
 use crate::dtype::DType;
+use crate::memory::Buffer;
 
 /// Short rows are repeated up to this many values, so that the scaling loop fills whole vectors.
 const TILE: usize = 128;

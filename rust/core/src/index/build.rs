@@ -2,10 +2,10 @@
 
 use rayon::prelude::*;
 
+use super::buffers::{Forerunner, freeze, reserve};
 use super::fill::table_of;
 use super::id::Kind;
 use super::keys::{TextList, Words};
-use super::memory::{Forerunner, freeze, reserve};
 use super::runs::RunList;
 use super::{GroupIndex, Groups, Id, Layout, Place, Sink};
 use crate::{Error, Result, Watch, process};

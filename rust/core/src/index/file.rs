@@ -9,8 +9,8 @@ use bytes::Bytes;
 use memmap2::Mmap;
 use xxhash_rust::xxh3::Xxh3Default;
 
+use super::buffers::{self, CACHE_LINE};
 use super::keys::{Texts, Words};
-use super::memory::{self, CACHE_LINE};
 use super::runs::Runs;
 use super::table::Table;
 use super::{GroupIndex, Groups, Kind, Layout, MOST_IDS};
@@ -130,7 +130,7 @@ impl GroupIndex {
 
     /// Copies an index out of the bytes that `write` gave.
     pub fn from_bytes(bytes: &[u8], watch: &Watch) -> Result<Self> {
-        let (copy, ()) = memory::aligned(bytes.len(), |copy| {
+        let (copy, ()) = buffers::aligned(bytes.len(), |copy| {
             copy.copy_from_slice(bytes);
             Ok(())
         })?;

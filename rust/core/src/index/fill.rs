@@ -4,8 +4,8 @@ use std::hash::{BuildHasher, RandomState};
 
 use rayon::prelude::*;
 
+use super::buffers::{self, CACHE_LINE, prefetch};
 use super::keys::Keys;
-use super::memory::{self, CACHE_LINE, prefetch};
 use super::repeats::Repeats;
 use super::table::{Bucket, MOST_PROBES, SPARE, Table, add, candidates, is_full, scale};
 use crate::{Error, Result, Watch, process};
@@ -36,7 +36,7 @@ pub fn table_of<K: Keys>(
     let (shard_len, seed) = (wanted.div_ceil(shards), RandomState::new().hash_one(wanted));
     let filler = Filler { keys, seed, shards, shard_len };
     let mut repeats = vec![Repeats::default(); shards];
-    let (buckets, ()) = memory::aligned(shards * shard_len * CACHE_LINE, |bytes| {
+    let (buckets, ()) = buffers::aligned(shards * shard_len * CACHE_LINE, |bytes| {
         let buckets = bytes.as_chunks_mut().0;
         if keys.len() > BLOCK {
             return process::pool(threads)?
@@ -68,7 +68,7 @@ impl<K: Keys> Filler<'_, K> {
         let len = self.keys.len();
         let wave = len.div_ceil(WAVES).next_multiple_of(BLOCK);
         let mut scratch = Vec::new();
-        memory::reserve(&mut scratch, wave)?;
+        buffers::reserve(&mut scratch, wave)?;
         scratch.par_extend(rayon::iter::repeat_n(Entry::default(), wave));
         (0..len).step_by(wave).try_for_each(|first| {
             let entries = &mut scratch[..wave.min(len - first)];

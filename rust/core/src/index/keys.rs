@@ -3,7 +3,7 @@
 use arrow_buffer::ScalarBuffer;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::memory::{Forerunner, freeze, prefetch, reserve};
+use super::buffers::{Forerunner, freeze, prefetch, reserve};
 use crate::{Error, Result};
 
 /// Ordinals and offsets may come from a damaged file, so nothing here trusts them.

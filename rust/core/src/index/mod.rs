@@ -3,13 +3,13 @@
 //! An id's *ordinal* is its place in scan order, over all groups. Ids are stored once, by ordinal,
 //! and a table of ordinals finds them; ints that mostly count upward are stored as runs instead.
 
+mod buffers;
 mod build;
 mod file;
 mod fill;
 mod groups;
 mod id;
 mod keys;
-mod memory;
 mod query;
 mod repeats;
 mod runs;
@@ -21,10 +21,10 @@ mod tests;
 use std::ops::Range;
 use std::path::PathBuf;
 
+pub use buffers::prefetch;
 pub use build::Builder;
 pub use groups::{Groups, MOST_IDS, Place};
 pub use id::{Id, OwnedId};
-pub use memory::prefetch;
 pub use query::{Missing, Partition, Query, Unknown};
 pub use repeats::{Duplicate, Duplicates};
 pub use sink::Sink;

@@ -4,8 +4,8 @@ use std::fmt;
 
 use rayon::prelude::*;
 
+use super::buffers::reserve;
 use super::keys::{Keys, TextList, Words};
-use super::memory::reserve;
 use super::table::BLOCK;
 use super::{ABSENT, GroupIndex, Id, Kind, Layout, MOST_IDS, OwnedId, Sink};
 use crate::{Error, Result, Watch, process};

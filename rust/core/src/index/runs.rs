@@ -122,6 +122,6 @@ impl RunList {
     }
 
     pub fn freeze(self) -> Runs {
-        Runs::new(super::memory::freeze(self.firsts), super::memory::freeze(self.starts))
+        Runs::new(super::buffers::freeze(self.firsts), super::buffers::freeze(self.starts))
     }
 }

@@ -7,8 +7,8 @@
 use arrow_buffer::Buffer;
 
 use super::ABSENT;
+use super::buffers::{CACHE_LINE, prefetch};
 use super::keys::Keys;
-use super::memory::{CACHE_LINE, prefetch};
 
 /// A bucket holds `SLOTS` tags of one byte, its count, three spare bytes and `SLOTS` ordinals.
 pub type Bucket = [u8; CACHE_LINE];

@@ -10,9 +10,9 @@ use super::cast::cast_like_torch;
 use super::directory::{BYTES_PER_ROW, Directory, Entry, StoredWindow};
 use super::long::LongTable;
 use super::survey::{Chunk, Survey};
-use crate::buffer::Buffer;
 use crate::cast::raw_bytes;
 use crate::dtype::{DType, Scalar};
+use crate::memory::Buffer;
 use crate::table::{BUNDLE, Column, Facts, Rows, Sink};
 use crate::{Error, Result};
 

@@ -16,7 +16,7 @@ use super::fault::Fault;
 use super::runtime::wait_for;
 use super::transport::{WebFile, for_data};
 use crate::Result;
-use crate::buffer::Buffer;
+use crate::memory::Buffer;
 use crate::storage::address::{Provider, Url};
 use crate::storage::{Backend, Object};
 

@@ -7,7 +7,7 @@ use std::ops::{Deref, DerefMut};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use crate::mapping::{self, Mapping};
+use super::mapping::{self, Mapping};
 use crate::process::{PerProcess, lock};
 use crate::{Error, Result};
 

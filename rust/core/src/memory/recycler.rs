@@ -11,7 +11,7 @@ use std::ptr::null_mut;
 use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 use std::sync::atomic::{AtomicPtr, AtomicUsize};
 
-use crate::mapping::{Advice, advise};
+use super::mapping::{Advice, advise};
 
 /// Sizes from 64 KiB up to 4 MiB are kept, in 16 classes for each doubling.
 const LEAST_LOG: usize = 16;

@@ -21,7 +21,7 @@ pub fn advise(address: usize, len: usize, advice: Advice) {
     #[cfg(target_os = "linux")]
     // SAFETY: neither advice changes any contents, and the kernel checks the range.
     unsafe {
-        let before = address % libc::sysconf(libc::_SC_PAGESIZE) as usize;
+        let before = address % linux::page_size();
         let advice = match advice {
             Advice::HugePages => libc::MADV_HUGEPAGE,
             Advice::FaultIn => libc::MADV_POPULATE_WRITE,
@@ -58,11 +58,14 @@ mod linux {
     // SAFETY: as above.
     unsafe impl Sync for Mapping {}
 
+    pub fn page_size() -> usize {
+        // SAFETY: it only reads a constant.
+        unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+    }
+
     pub fn map(len: usize) -> io::Result<Mapping> {
         static RESERVE: PerProcess<Mutex<Option<Mapping>>> = PerProcess::new();
-        // SAFETY: it only reads a constant.
-        let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
-        let span = len.checked_next_multiple_of(page).ok_or(io::ErrorKind::OutOfMemory)?;
+        let span = len.checked_next_multiple_of(page_size()).ok_or(io::ErrorKind::OutOfMemory)?;
         if span > RESERVE_BYTES / 2 {
             return fresh(len, span);
         }
