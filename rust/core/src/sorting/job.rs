@@ -1,168 +1,30 @@
-//! A table in series and time order: the user's own files, or else a sorted copy of them.
+//! Making a sorted copy.
 //!
 //! The sort itself is left to an out-of-core engine, which sees only neutral columns. Reading and
-//! writing stay here, so that the copy means what the files mean and has the same row groups anywhere.
+//! writing stay here, so that the copy means what the files mean and has the same row groups
+//! anywhere.
 
 use std::fmt;
-use std::fs::{File, FileTimes, TryLockError};
+use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, SystemTime};
 
 use arrow_array::builder::BinaryBuilder;
 use arrow_array::{ArrayRef, Int64Array, RecordBatch, RecordBatchIterator, RecordBatchReader};
 use arrow_schema::{ArrowError, DataType, Field, Schema, SchemaRef};
 
+use super::copies;
 use crate::dtype::{DType, Scalar};
 use crate::error::catch_panic;
 use crate::process::lock;
 use crate::saved::Saved;
-use crate::scan::Pass;
-use crate::scan::series::{self, Series, SeriesColumns};
-use crate::scan::time::{Clock, gap_of};
-use crate::table::{Location, ORIGINAL_ROW_COLUMN, Options, Request, Rows, Table, write};
-use crate::value::Value;
+use crate::scan::series::SeriesColumns;
+use crate::table::{Column, Location, ORIGINAL_ROW_COLUMN, Options, Request, Rows, Table, write};
 use crate::{Error, Result, Watch, keys, nested};
 
 const COPY_GROUP_ROWS: f64 = (1 << 17) as f64;
 const COPY_GROUP_BYTES: f64 = (16 << 20) as f64;
-/// Long enough to spare the copy of a weekly job, and of one that runs where locks do not reach.
-const KEEP_UNUSED: Duration = Duration::from_secs(8 * 24 * 3600);
-
-/// The columns that give rows their order, by name.
-#[derive(Clone, Copy, Debug)]
-pub struct Ordering<'a> {
-    pub series: &'a [String],
-    pub time: Option<&'a str>,
-    pub max_gap: Option<&'a Value>,
-}
-
-impl<'a> Ordering<'a> {
-    pub fn requests(self) -> impl Iterator<Item = Request> + use<'a> {
-        let time = self.time.map(|name| Request { is_time: true, ..Request::named(name) });
-        self.series.iter().map(Request::named).chain(time)
-    }
-
-    pub fn columns(&self, table: &Table) -> Result<SeriesColumns> {
-        let find = |name: &str| {
-            table
-                .column(name)
-                .ok_or_else(|| Error::Internal(format!("column '{name}' was not opened")))
-        };
-        let keys = self.series.iter().map(|name| find(name)).collect::<Result<Vec<_>>>()?;
-        if let Some(list) =
-            keys.iter().map(|&key| &table.columns()[key]).find(|column| !column.lists.is_empty())
-        {
-            return Err(Error::Data(format!(
-                "column '{}' holds lists, so it cannot be a series key",
-                list.name
-            )));
-        }
-        let clock = self.time.map(|name| Clock::new(table, find(name)?)).transpose()?;
-        let max_gap =
-            self.max_gap.zip(clock).map(|(gap, clock)| gap_of(gap, clock.dtype)).transpose()?;
-        Ok(SeriesColumns { keys, clock, max_gap })
-    }
-}
-
-pub struct Ordered {
-    pub table: Arc<Table>,
-    pub columns: SeriesColumns,
-    pub series: Series,
-    /// The parent of the catalog entries of all further passes.
-    pub saved: Saved,
-}
-
-impl Ordered {
-    /// Fails with `Error::Unsorted` while a sorted copy is needed and not there.
-    pub fn open(
-        location: &Location,
-        options: &Options,
-        ordering: Ordering<'_>,
-        watch: &Watch,
-    ) -> Result<Self> {
-        let table = Arc::new(Table::open(location.list(watch)?, options, watch)?);
-        let columns = ordering.columns(&table)?;
-        let settings = (table.columns(), &options.explode, &columns.keys, columns.clock);
-        let saved = Saved::new(options.cache_dir.as_deref(), "table", &table, &settings);
-        let scan = |table: &Table, saved: &Saved| {
-            let pass = Pass { rows: table, pool: &*table.reading_pool(options.threads)?, watch };
-            let is_trivial = columns.keys.is_empty() && columns.clock.is_none();
-            if is_trivial {
-                series::scan(&pass, &columns)
-            } else {
-                saved.child("series", &columns.max_gap).or_compute(|| series::scan(&pass, &columns))
-            }
-        };
-        let disorder = match scan(&table, &saved)? {
-            Ok(series) => return Ok(Self { table, columns, series, saved }),
-            Err(disorder) => disorder,
-        };
-        // The underscore keeps copies from being listed as data, where the cache lies among the data.
-        let folder = options.cache_dir.clone().unwrap_or_else(std::env::temp_dir).join("_sorted");
-        let job = SortJob {
-            reason: disorder.describe(&*table),
-            path: folder.join(format!("{:032x}.parquet", saved.identity())),
-            receipt: saved.child("sorted", &saved.identity()),
-            table,
-            columns: columns.clone(),
-            sent: Watch::default(),
-            failure: Mutex::default(),
-            lock: Mutex::default(),
-        };
-        let Some(copy) = job.finished_copy() else {
-            remove_unused(&folder);
-            return Err(Error::Unsorted(Arc::new(job)));
-        };
-        let saved = saved.child("copy", &copy.identity_hash());
-        match scan(&copy, &saved)? {
-            Ok(series) => Ok(Self { table: Arc::new(copy), columns, series, saved }),
-            Err(_) => Err(Error::Data(format!(
-                "{} is not sorted; delete it, and it will be made again",
-                job.path.display()
-            ))),
-        }
-    }
-}
-
-/// Marks a copy as used now, and as in use for as long as the result is open.
-fn lease(copy: &Path) -> Option<File> {
-    let file = File::open(copy).ok()?;
-    // Either mark alone protects the copy, and a file system may refuse one.
-    file.lock_shared().ok();
-    file.set_times(FileTimes::new().set_accessed(SystemTime::now())).ok();
-    Some(file)
-}
-
-/// Deletes the copies that no one holds or has used lately, and what sorts left when killed long ago.
-/// Which copy replaces which cannot be told: two lists of files may overlap, and both be in use.
-fn remove_unused(folder: &Path) {
-    let is_old = |time: std::io::Result<SystemTime>| {
-        time.is_ok_and(|time| time.elapsed().is_ok_and(|age| age > KEEP_UNUSED))
-    };
-    for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
-        let (path, name) = (entry.path(), entry.file_name().to_string_lossy().into_owned());
-        let (Some((stem, kind)), Ok(found)) = (name.split_once('.'), entry.metadata()) else {
-            continue;
-        };
-        let is_ours = stem.len() == 32 && stem.bytes().all(|byte| byte.is_ascii_hexdigit());
-        if !is_ours || !is_old(found.modified()) {
-            continue;
-        }
-        if kind.contains(".spill-") {
-            std::fs::remove_dir_all(&path).ok();
-        } else if kind == "parquet" && is_old(found.accessed()) {
-            // NFS locks a file for one holder only if it is open for writing.
-            let Ok(copy) = File::options().write(true).open(&path) else { continue };
-            if copy.try_lock().is_ok() {
-                // The lock file goes first: no one needs it while the copy is there.
-                std::fs::remove_file(path.with_extension("lock")).ok();
-                std::fs::remove_file(&path).ok();
-            }
-        }
-    }
-}
 
 /// Making one sorted copy: `try_lock`, sort the rows of `unsorted` by `key, tick, row`, `write`.
 pub struct SortJob {
@@ -199,12 +61,32 @@ fn open_file(path: &Path, columns: Option<Vec<Request>>) -> Result<Table> {
 }
 
 impl SortJob {
+    /// `saved` is the catalog entry of `table`, and `folder` is that of all copies.
+    pub(super) fn new(
+        reason: String,
+        table: Arc<Table>,
+        columns: SeriesColumns,
+        saved: &Saved,
+        folder: &Path,
+    ) -> Self {
+        Self {
+            reason,
+            path: copies::path(folder, saved.identity()),
+            sent: Watch::default(),
+            table,
+            columns,
+            receipt: saved.child("sorted", &saved.identity()),
+            failure: Mutex::default(),
+            lock: Mutex::default(),
+        }
+    }
+
     pub fn rows(&self) -> u64 {
         self.table.num_rows()
     }
 
     fn open_copy(&self) -> Result<Table> {
-        let request = |column: &crate::table::Column| Request {
+        let request = |column: &Column| Request {
             read_as: Some(column.scalar),
             ..Request::named(&column.name)
         };
@@ -216,7 +98,7 @@ impl SortJob {
     }
 
     pub fn finished_copy(&self) -> Option<Table> {
-        let held = lease(&self.path)?;
+        let held = copies::lease(&self.path)?;
         let mut copy = self.open_copy().ok()?;
         copy.lease = Some(held);
         (self.receipt.load::<u128>() == Some(copy.identity_hash())).then_some(copy)
@@ -224,7 +106,7 @@ impl SortJob {
 
     /// False while another process sorts. The system lets go of the lock when its holder dies.
     pub fn try_lock(&self) -> Result<bool> {
-        let path = self.path.with_extension("lock");
+        let path = copies::lock_path(&self.path);
         let failed = |error: std::io::Error| Error::io(path.display(), &error);
         std::fs::create_dir_all(path.parent().unwrap_or(Path::new("."))).map_err(failed)?;
         let file = File::options().append(true).create(true).open(&path).map_err(failed)?;
@@ -245,28 +127,25 @@ impl SortJob {
         lock(&self.lock).take().map(|file| file.unlock());
     }
 
+    /// Fails with the error that ended `unsorted` early, if one did.
     pub fn check(&self) -> Result<()> {
         lock(&self.failure).clone().map_or(Ok(()), Err)
     }
 
-    /// The rows as `key`, `tick`, `row`, and then `c0`, `c1`, ...
-    pub fn unsorted(self: &Arc<Self>) -> impl RecordBatchReader + Send + use<> {
+    fn engine_schema(&self) -> SchemaRef {
         let order =
             [("key", DataType::Binary), ("tick", DataType::Int64), ("row", DataType::Int64)];
+        let order = order.into_iter().map(|(name, kind)| Field::new(name, kind, true));
         let payload = self.table.columns().iter().enumerate().map(|(number, column)| {
-            Field::new(
-                format!("c{number}"),
-                nested::list_type(engine_type(column.scalar), column.lists.len()),
-                true,
-            )
+            let kind = nested::list_type(engine_type(column.scalar), column.lists.len());
+            Field::new(format!("c{number}"), kind, true)
         });
-        let schema = Arc::new(Schema::new(
-            order
-                .map(|(name, kind)| Field::new(name, kind, true))
-                .into_iter()
-                .chain(payload)
-                .collect::<Vec<_>>(),
-        ));
+        Arc::new(Schema::new(order.chain(payload).collect::<Vec<_>>()))
+    }
+
+    /// The rows as `key`, `tick`, `row`, and then `c0`, `c1`, ...
+    pub fn unsorted(self: &Arc<Self>) -> impl RecordBatchReader + Send + use<> {
+        let schema = self.engine_schema();
         let ((sender, receiver), job, own_schema) = (sync_channel(2), self.clone(), schema.clone());
         let produce = move || {
             if let Err(error) = catch_panic(|| job.send_all(&own_schema, &sender)) {
@@ -294,32 +173,38 @@ impl SortJob {
         let all: Vec<_> = (0..table.columns().len()).collect();
         self.sent.begin(table.num_rows());
         let mut send = |first: u64, arrays: &[ArrayRef]| {
-            let key_arrays: Vec<_> =
-                self.columns.keys.iter().map(|&key| arrays[key].clone()).collect();
-            let (len, mut key, mut all_keys) = (arrays[0].len(), Vec::new(), BinaryBuilder::new());
-            for row in 0..len {
-                keys::encode_row(&key_arrays, row, &mut key);
-                all_keys.append_value(&key);
-            }
-            let ticks = self.columns.clock.map_or_else(
-                || Ok(vec![0; len].into()),
-                |clock| clock.ticks(table, first, &arrays[clock.column]),
-            )?;
-            let rows = Int64Array::from_iter_values(first as i64..first as i64 + len as i64);
-            let mut columns: Vec<ArrayRef> = vec![
-                Arc::new(all_keys.finish()),
-                Arc::new(Int64Array::new(ticks, None)),
-                Arc::new(rows),
-            ];
-            for (column, array) in arrays.iter().enumerate() {
-                let retyped = write::retype(array, &engine_type(table.columns()[column].scalar));
-                columns.push(retyped.map_err(|misfit| table.misfit(column, first, misfit))?);
-            }
-            self.sent.advance(len as u64);
+            let columns = self.engine_columns(first, arrays)?;
+            self.sent.advance(arrays[0].len() as u64);
             sender.send(RecordBatch::try_new(schema.clone(), columns)).map_err(|_| Error::Cancelled)
         };
         (0..table.num_chunks())
             .try_for_each(|chunk| table.read(table.chunk_rows(chunk), &all, &mut send))
+    }
+
+    /// The rows of the table from `first` on, in the columns of `engine_schema`.
+    fn engine_columns(&self, first: u64, arrays: &[ArrayRef]) -> Result<Vec<ArrayRef>> {
+        let table = &*self.table;
+        let key_arrays: Vec<_> = self.columns.keys.iter().map(|&key| arrays[key].clone()).collect();
+        let (len, mut key, mut all_keys) = (arrays[0].len(), Vec::new(), BinaryBuilder::new());
+        for row in 0..len {
+            keys::encode_row(&key_arrays, row, &mut key);
+            all_keys.append_value(&key);
+        }
+        let ticks = self.columns.clock.map_or_else(
+            || Ok(vec![0; len].into()),
+            |clock| clock.ticks(table, first, &arrays[clock.column]),
+        )?;
+        let rows = Int64Array::from_iter_values(first as i64..first as i64 + len as i64);
+        let mut columns: Vec<ArrayRef> = vec![
+            Arc::new(all_keys.finish()),
+            Arc::new(Int64Array::new(ticks, None)),
+            Arc::new(rows),
+        ];
+        for (column, array) in arrays.iter().enumerate() {
+            let retyped = write::retype(array, &engine_type(table.columns()[column].scalar));
+            columns.push(retyped.map_err(|misfit| table.misfit(column, first, misfit))?);
+        }
+        Ok(columns)
     }
 
     /// About how large a row is once decoded, on average: the first files may lack a wide column.
