@@ -8,7 +8,7 @@ use std::sync::{Arc, MutexGuard, PoisonError};
 use super::store::Store;
 use super::{Cache, Key, RECHECK, State, hull};
 use crate::process::{self, default_threads, lock};
-use crate::table::REMOTE_READERS;
+use crate::storage::REMOTE_READERS;
 
 /// Keeps blocks in the cache until dropped, unless a batch cannot be made without their room.
 pub struct Hold {

@@ -22,7 +22,7 @@ use self::pieces::{Piece, Source};
 use self::whole::{Pattern, Whole};
 use crate::cache::store::Store;
 use crate::cache::{Cache, Need, hull};
-use crate::table::REMOTE_READERS;
+use crate::storage::REMOTE_READERS;
 use crate::{Result, Watch, process};
 
 /// A batch is shared out among threads in parts of about this size; a smaller one is not worth it.

@@ -47,8 +47,11 @@ pub fn describe(location: &Location, watch: &Watch) -> Result<Description> {
         readable.extend(problem.is_none().then_some(request));
         columns.push(ColumnDescription { name, problem, ..ColumnDescription::default() });
     }
-    let table =
-        Table::of(files, &Options { columns: Some(readable), ..Options::default() }, watch)?;
+    let table = Table::from_footers(
+        files,
+        &Options { columns: Some(readable), ..Options::default() },
+        watch,
+    )?;
     let pool = table.reading_pool(None)?;
     watch.begin((table.columns.len() * table.parts.len()) as u64);
     for (number, column) in columns.iter_mut().filter(|it| it.problem.is_none()).enumerate() {

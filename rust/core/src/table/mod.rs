@@ -3,6 +3,8 @@
 mod columns;
 mod convert;
 mod describe;
+mod explode;
+mod location;
 mod open;
 mod path_keys;
 mod read;
@@ -17,7 +19,8 @@ use arrow_schema::DataType;
 pub use columns::{Request, common_root};
 pub use convert::convert;
 pub use describe::describe;
-pub use open::{Location, Options, REMOTE_READERS, reading_pool};
+pub use location::Location;
+pub use open::{Options, reading_pool};
 
 use self::columns::Origin;
 use crate::cast::Misfit;

@@ -1,4 +1,4 @@
-//! Opening a table: listing, footers, one schema, and the cut into chunks.
+//! Opening a table: footers, one schema, and the cut into chunks.
 
 use std::collections::HashSet;
 use std::path::PathBuf;
@@ -7,63 +7,22 @@ use std::sync::Arc;
 use arrow_array::cast::AsArray;
 use rayon::ThreadPool;
 use rayon::prelude::*;
-use serde::Deserialize;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::columns::{self, Origin, Request};
-use super::{Part, Rows, Table};
+use super::{Column, Part, Rows, Table};
 use crate::catalog::ParquetFile;
 use crate::decode::Decoder;
 use crate::dtype::{DType, Scalar, Unit};
 use crate::saved::Saved;
-pub use crate::storage::REMOTE_READERS;
-use crate::storage::{self, Object, StorageOptions};
-use crate::{Error, Result, Watch, catalog, iso_time, nested, process};
+use crate::storage::{Object, REMOTE_READERS};
+use crate::{Error, Result, Watch, catalog, iso_time, keys, nested, process};
 
 /// Chunks decide groups, and saved loader states count in groups: these three must never change.
 /// The first is just above the largest page that the common writers make, so slicing costs little.
 const CHUNK_ROWS: u64 = 1 << 17;
 const CHUNK_ELEMENTS: u64 = 1 << 22;
 const CHUNK_COLUMN_BYTES: u64 = 16 << 20;
-
-/// Where the data is.
-#[derive(Clone, Default, Deserialize)]
-pub struct Location {
-    pub paths: Vec<String>,
-    #[serde(default)]
-    pub storage_options: StorageOptions,
-    /// Only these of the listed files, so that a worker sees what its parent saw.
-    #[serde(default)]
-    pub only: Option<HashSet<String>>,
-    /// The versions that the parent saw of the remote ones, in order.
-    #[serde(default)]
-    pub etags: Vec<String>,
-}
-
-impl Location {
-    pub fn list(&self, watch: &Watch) -> Result<Vec<Object>> {
-        let mut objects = storage::list(&self.paths, &self.storage_options, watch)?;
-        if let Some(only) = &self.only {
-            objects.retain(|object| only.contains(&object.name));
-            let listed: HashSet<_> = objects.iter().map(|object| &object.name).collect();
-            if let Some(gone) = only.iter().find(|name| !listed.contains(name)) {
-                return Err(Error::Data(format!(
-                    "{gone} was deleted after it was opened. Open the data again"
-                )));
-            }
-        }
-        self.unchanged(objects)
-    }
-
-    /// `objects`, if the remote ones are the versions that the parent saw.
-    pub fn unchanged(&self, objects: Vec<Object>) -> Result<Vec<Object>> {
-        let remote = objects.iter().filter(|object| object.backend.is_remote());
-        match remote.zip(&self.etags).find(|(object, etag)| object.version != **etag) {
-            Some((object, _)) => Err(object.outdated("changed")),
-            None => Ok(objects),
-        }
-    }
-}
 
 #[derive(Clone, Default)]
 pub struct Options {
@@ -81,9 +40,30 @@ pub fn reading_pool(is_remote: bool, threads: Option<usize>) -> Result<Arc<Threa
     process::pool(if is_remote { Some(REMOTE_READERS) } else { threads })
 }
 
+fn every_column(files: &[ParquetFile], may_be_absent: bool) -> Vec<Request> {
+    // pandas stores an unnamed index only in the files where it is no plain range.
+    let is_stray = |name: &str| {
+        let lacks = |file: &ParquetFile| file.rows() > 0 && file.schema.find(name).is_empty();
+        name.starts_with("__index_level_") && files.iter().any(lacks)
+    };
+    let names = columns::all_names(files).into_iter().filter(|name| !is_stray(name));
+    names.map(|name| Request { may_be_absent, ..Request::named(name) }).collect()
+}
+
+/// The number of the column `name`, which is to be exploded.
+fn list_column(name: &str, columns: &[Column], files: &[ParquetFile]) -> Result<usize> {
+    let found = columns.iter().position(|column| column.name == name && !column.lists.is_empty());
+    found.ok_or_else(|| {
+        Error::Data(format!(
+            "explode needs a list column, and '{name}' of {} is not one",
+            files[0].object.name
+        ))
+    })
+}
+
 impl Table {
     pub fn open(objects: Vec<Object>, options: &Options, watch: &Watch) -> Result<Self> {
-        Self::of(Self::read_footers(objects, options, watch)?, options, watch)
+        Self::from_footers(Self::read_footers(objects, options, watch)?, options, watch)
     }
 
     pub(super) fn read_footers(
@@ -105,35 +85,18 @@ impl Table {
         }
     }
 
-    pub(super) fn of(files: Vec<ParquetFile>, options: &Options, watch: &Watch) -> Result<Self> {
-        let requests = options.columns.clone().unwrap_or_else(|| {
-            let request =
-                |name| Request { may_be_absent: options.may_be_absent, ..Request::named(name) };
-            // pandas stores an unnamed index only in the files where it is no plain range.
-            let is_stray = |name: &str| {
-                let lacks =
-                    |file: &ParquetFile| file.rows() > 0 && file.schema.find(name).is_empty();
-                name.starts_with("__index_level_") && files.iter().any(lacks)
-            };
-            let names = columns::all_names(&files).into_iter();
-            names.filter(|name| !is_stray(name)).map(request).collect()
-        });
+    pub(super) fn from_footers(
+        files: Vec<ParquetFile>,
+        options: &Options,
+        watch: &Watch,
+    ) -> Result<Self> {
+        let requests =
+            options.columns.clone().unwrap_or_else(|| every_column(&files, options.may_be_absent));
         let resolved: Result<Vec<_>> =
             requests.iter().map(|request| columns::resolve(request, &files)).collect();
         let (mut columns, origins): (Vec<_>, Vec<_>) = resolved?.into_iter().unzip();
-        let mut exploded = Vec::new();
-        for name in &options.explode {
-            match columns.iter().position(|column| column.name == *name && !column.lists.is_empty())
-            {
-                Some(column) => exploded.push(column),
-                None => {
-                    return Err(Error::Data(format!(
-                        "explode needs a list column, and '{name}' of {} is not one",
-                        files[0].object.name
-                    )));
-                }
-            }
-        }
+        let exploded = options.explode.iter().map(|name| list_column(name, &columns, &files));
+        let exploded = exploded.collect::<Result<Vec<_>>>()?;
         for &column in &exploded {
             columns[column].lists.remove(0);
         }
@@ -151,9 +114,8 @@ impl Table {
         };
         let pool = table.reading_pool(options.threads)?;
         table.parts = pool.install(|| table.find_parts(options, watch))?;
-        table
-            .chunk_starts
-            .extend(table.parts.iter().flat_map(|part| table.chunk_ends(part)).collect::<Vec<_>>());
+        let ends: Vec<_> = table.parts.iter().flat_map(|part| table.chunk_ends(part)).collect();
+        table.chunk_starts.extend(ends);
         for (column, request) in requests.into_iter().enumerate() {
             if request.is_time && table.columns[column].scalar == Scalar::Text {
                 let unit = pool.install(|| table.unit_of_text(column, options, watch))?;
@@ -247,7 +209,7 @@ impl Table {
             for origins in &self.origins {
                 if let Origin::Constant(value) = &origins[number] {
                     let mut key = Vec::new();
-                    crate::keys::encode(value, 0, &mut key);
+                    keys::encode(value, 0, &mut key);
                     hash.update(&key);
                 }
             }

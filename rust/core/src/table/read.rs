@@ -11,13 +11,14 @@ use arrow_select::take::take;
 
 use super::columns::Origin;
 use super::convert::convert;
+use super::explode::Exploded;
 use super::{Column, Facts, ORIGINAL_ROW_COLUMN, Part, Rows, Sink, Table};
 use crate::cast::Misfit;
 use crate::decode::{LeafReader, READ_STEP, Stored};
 use crate::{Error, Result, nested};
 
 impl Table {
-    pub fn part_of(&self, row: u64) -> &Part {
+    fn part_of(&self, row: u64) -> &Part {
         &self.parts
             [self.parts.partition_point(|part| part.rows.end <= row).min(self.parts.len() - 1)]
     }
@@ -32,14 +33,20 @@ impl Table {
         })
     }
 
-    fn stored_misfit(&self, part: &Part, column: usize, first: u64, misfit: Misfit) -> Error {
+    pub(super) fn stored_misfit(
+        &self,
+        part: &Part,
+        column: usize,
+        first: u64,
+        misfit: Misfit,
+    ) -> Error {
         let (name, file) = (&self.columns[column].name, &self.files[part.file].object.name);
         let row = part.first_in_file + first + misfit.at as u64;
         Error::Data(format!("column '{name}' at row {row} of {file} {}", misfit.why))
     }
 
     /// Reads stored `rows` of a row group, before any list is exploded, while `sink` says to go on.
-    fn read_stored(
+    pub(super) fn read_stored(
         &self,
         part: &Part,
         rows: Range<u64>,
@@ -85,109 +92,6 @@ impl Table {
             if !sink(first, arrays)? {
                 break;
             }
-        }
-        Ok(())
-    }
-
-    /// Reads the elements `wanted` of a row group. Other columns repeat for each element.
-    fn read_exploded(
-        &self,
-        part: &Part,
-        driver: usize,
-        mut wanted: Range<u64>,
-        columns: &[usize],
-        sink: &mut Sink<'_>,
-    ) -> Result<()> {
-        let stored = self.stored(part, driver).expect("a part with elements stores its list");
-        let (mut rows, mut element) = (0..stored.rows(), 0);
-        if wanted.start > 0 {
-            let pages = &stored.restarts(true)?.pages;
-            let from = pages[pages.partition_point(|page| page.element <= wanted.start) - 1];
-            let beyond = pages.get(pages.partition_point(|page| page.element < wanted.end));
-            (rows, element) = (from.row..beyond.map_or(rows.end, |page| page.row), from.element);
-        }
-        let total = part.rows.end - part.rows.start;
-        // Alone, the elements need no offsets. The rest of this function reads what is left over.
-        if let (Origin::Stored(_, from), true) =
-            (&self.origins[driver][part.file], columns == [driver])
-        {
-            let mut first = element;
-            for array in LeafReader::open_all(&[stored], rows.clone())?.swap_remove(0).elements() {
-                let array = convert(&array?, *from, self.columns[driver].scalar).ok();
-                let Some(array) = array.filter(|it| first + it.len() as u64 <= total) else {
-                    break;
-                };
-                let end = wanted.end.min(first + array.len() as u64);
-                if wanted.start < end {
-                    let (skip, len) = (wanted.start - first, end - wanted.start);
-                    sink(
-                        part.rows.start + wanted.start,
-                        &[array.slice(skip as usize, len as usize)],
-                    )?;
-                    wanted.start = end;
-                }
-                if wanted.is_empty() {
-                    return Ok(());
-                }
-                first += array.len() as u64;
-            }
-        }
-        let mut read = columns.to_vec();
-        let driver_at = read.iter().position(|&column| column == driver).unwrap_or_else(|| {
-            read.push(driver);
-            columns.len()
-        });
-        self.read_stored(part, rows, &read, &mut |first, arrays| {
-            let offsets = arrays[driver_at].as_list::<i32>().offsets();
-            let here = element..element + (offsets.last() - offsets.first()) as u64;
-            let (start, end) = (wanted.start.max(here.start), wanted.end.min(here.end));
-            element = here.end;
-            if start < end {
-                let (skip, len) = ((start - here.start) as usize, (end - start) as usize);
-                let mut owners = None;
-                let explode = |(&column, array): (&usize, &ArrayRef)| {
-                    let exploded = if !self.exploded.contains(&column) {
-                        let each = offsets
-                            .lengths()
-                            .enumerate()
-                            .flat_map(|(row, len)| std::iter::repeat_n(row as u32, len));
-                        let owners = owners.get_or_insert_with(|| {
-                            UInt32Array::from_iter_values(each.skip(skip).take(len))
-                        });
-                        take(array, owners, None).map_err(Misfit::from)
-                    } else if self.stored(part, column).is_none() {
-                        Ok(new_null_array(&self.columns[column].carrier(), len))
-                    } else {
-                        let list = array.as_list::<i32>();
-                        match list
-                            .offsets()
-                            .lengths()
-                            .zip(offsets.lengths())
-                            .position(|(own, due)| own != due)
-                        {
-                            Some(at) => Err(Misfit {
-                                at,
-                                why: format!(
-                                    "is not as long as '{}', so they cannot be exploded together",
-                                    self.columns[driver].name
-                                ),
-                            }),
-                            None => Ok(nested::elements(list).slice(skip, len)),
-                        }
-                    };
-                    exploded.map_err(|misfit| self.stored_misfit(part, column, first, misfit))
-                };
-                sink(
-                    part.rows.start + start,
-                    &columns.iter().zip(&arrays).map(explode).collect::<Result<Vec<_>>>()?,
-                )?;
-            }
-            Ok(element < wanted.end)
-        })?;
-        if element < wanted.end || element > total {
-            return Err(stored.damaged(format_args!(
-                "it does not hold the {total} elements that the footer claims"
-            )));
         }
         Ok(())
     }
@@ -249,7 +153,7 @@ impl Rows for Table {
         let part = self.part_of(rows.start);
         let inside = rows.start - part.rows.start..rows.end - part.rows.start;
         match self.exploded.first() {
-            Some(&driver) => self.read_exploded(part, driver, inside, columns, sink),
+            Some(&driver) => Exploded { table: self, part, driver }.read(inside, columns, sink),
             None => self.read_stored(part, inside, columns, &mut |first, arrays| {
                 sink(part.rows.start + first, &arrays).map(|()| true)
             }),
