@@ -2,24 +2,24 @@
 //!
 //! Every number from a footer is checked here, and trusted from here on.
 
+mod chunk;
 pub mod int96;
 mod schema;
 
 use std::collections::HashSet;
 use std::fmt::Display;
-use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
-use parquet::basic::{Compression, Encoding, PageType, Type as Physical};
 use parquet::file::metadata::{
-    ColumnChunkMetaData, FileMetaData, FooterTail, ParquetMetaData, ParquetMetaDataOptions,
-    ParquetMetaDataReader,
+    FileMetaData, FooterTail, ParquetMetaData, ParquetMetaDataOptions, ParquetMetaDataReader,
 };
 use parquet::schema::types::{SchemaDescriptor, Type};
 use rayon::prelude::*;
 use xxhash_rust::xxh3::xxh3_64;
 
+pub use chunk::ColumnChunk;
 pub use schema::{FileSchema, Leaf};
 
 use crate::error::catch_panic;
@@ -29,33 +29,8 @@ use crate::{Error, Result, Watch};
 
 const MOST_FOOTER_BYTES: usize = 512 << 20;
 const MOST_ROWS_PER_GROUP: u64 = 1 << 32;
-const MOST_VALUES_PER_CHUNK: u64 = 1 << 36;
-/// Bytes or values that one stored byte may unpack to. Runs of one value come within 1/10 of it.
-const MOST_EXPANSION: u64 = 1 << 23;
-/// The widest fixed-size bytes in a chunk that is too small to hold one.
-const MOST_NULL_WIDTH: u64 = 16 << 20;
 /// One request of this size holds most footers whole. Fingerprints hash it: it must never change.
 const FOOTER_GUESS: u64 = 16 << 10;
-
-/// One column of one row group.
-pub struct ColumnChunk {
-    pub bytes: Range<u64>,
-    /// Where the footer says that the data pages begin, after any dictionary.
-    pub data_start: u64,
-    pub codec: Compression,
-    /// Parquet's levels: one a value, and one for each null or empty list.
-    pub levels: u64,
-    /// The size of text and bytes once decoded, as far as the footer tells.
-    pub unpacked_bytes: u64,
-    pub nulls: Option<u64>,
-    /// The elements of a list column, where the writer counted them.
-    pub elements: Option<u64>,
-    /// How many of the first data pages need the dictionary, where the writer counted them.
-    pub dictionary_pages: Option<usize>,
-    /// Whether the footer lists no encoding of values but plain and dictionary.
-    pub is_plain_or_coded: bool,
-    pub offset_index: Option<Range<u64>>,
-}
 
 pub struct RowGroup {
     pub rows: u64,
@@ -101,9 +76,8 @@ pub fn read(
 ) -> Result<Vec<ParquetFile>> {
     let schemas = Mutex::new(Vec::new());
     watch.begin(objects.len() as u64);
-    let failed = std::sync::atomic::AtomicUsize::new(usize::MAX);
+    let failed = AtomicUsize::new(usize::MAX);
     let read_one = |(number, object): (usize, Object)| {
-        use std::sync::atomic::Ordering::Relaxed;
         watch.check()?;
         // Files after a failure are passed over, and the first failure in order is reported.
         if number > failed.load(Relaxed) {
@@ -185,7 +159,7 @@ fn read_file(
         let rows = u64::try_from(group.num_rows()).ok().filter(|&rows| rows <= MOST_ROWS_PER_GROUP);
         let rows = rows.ok_or_else(|| absurd(format!("{} rows", group.num_rows())))?;
         let check =
-            |&leaf: &usize| check_chunk(group.column(leaf), rows, object.size).map_err(absurd);
+            |&leaf: &usize| chunk::check(group.column(leaf), rows, object.size).map_err(absurd);
         row_groups.push(RowGroup { rows, chunks: kept.iter().map(check).collect::<Result<_>>()? });
     }
     let read = ParquetFile {
@@ -206,75 +180,4 @@ fn read_file(
         ));
     }
     Ok(read)
-}
-
-fn check_chunk(
-    chunk: &ColumnChunkMetaData,
-    rows: u64,
-    file_size: u64,
-) -> Result<ColumnChunk, String> {
-    let column = chunk.column_descr();
-    let within = |what: &str, value: i64, most: u64| {
-        let value_if_sane = u64::try_from(value).ok().filter(|&value| value <= most);
-        value_if_sane.ok_or_else(|| format!("{value} as the {what} of column {}", column.path()))
-    };
-    let data_start = within("offset", chunk.data_page_offset(), file_size)?;
-    // Some writers put 0 for "no dictionary".
-    let start = chunk.dictionary_page_offset().filter(|&offset| offset != 0);
-    let start = start.map_or(Ok(data_start), |offset| within("offset", offset, file_size))?;
-    let len = within("size", chunk.compressed_size(), file_size - start)?;
-    let most = len.saturating_mul(MOST_EXPANSION).min(MOST_VALUES_PER_CHUNK);
-    let levels = within("value count", chunk.num_values(), most)?;
-    if levels < rows || (column.max_rep_level() == 0 && levels != rows) {
-        return Err(format!("{rows} rows, but {levels} values in column {}", column.path()));
-    }
-    let packed = within("unpacked size", chunk.uncompressed_size(), most)?;
-    let text = match column.physical_type() {
-        // Even a null takes this width once decoded.
-        Physical::FIXED_LEN_BYTE_ARRAY => {
-            let width = within("width", column.type_length().into(), packed.max(MOST_NULL_WIDTH))?;
-            (levels as i64).saturating_mul(width as i64)
-        }
-        _ => chunk.unencoded_byte_array_data_bytes().unwrap_or(0),
-    };
-    let histogram = chunk.definition_level_histogram().map(|histogram| histogram.values());
-    let histogram = histogram.filter(|counts| {
-        let total =
-            counts.iter().try_fold(0u64, |sum, &count| sum.checked_add(count.try_into().ok()?));
-        counts.len() == column.max_def_level() as usize + 1 && total == Some(levels)
-    });
-    let from_level =
-        |level: i16| histogram.map(|counts| counts[level as usize..].iter().sum::<i64>() as u64);
-    let uses_dictionary =
-        |encoding| matches!(encoding, Encoding::PLAIN_DICTIONARY | Encoding::RLE_DICTIONARY);
-    let (index_start, index_len) = (chunk.offset_index_offset(), chunk.offset_index_length());
-    Ok(ColumnChunk {
-        bytes: start..start + len,
-        data_start: data_start.clamp(start, start + len),
-        codec: chunk.compression(),
-        levels,
-        unpacked_bytes: packed.max(within("text size", text, MOST_VALUES_PER_CHUNK << 4)?),
-        nulls: match column.max_def_level() {
-            0 => Some(0),
-            _ => chunk.statistics().and_then(|statistics| statistics.null_count_opt()),
-        },
-        elements: (column.max_rep_level() == 1)
-            .then(|| from_level(column.repeated_ancestor_def_level()))
-            .flatten(),
-        dictionary_pages: chunk.page_encoding_stats().map(|all| {
-            let data = all.iter().filter(|pages| pages.page_type != PageType::DICTIONARY_PAGE);
-            data.filter(|pages| uses_dictionary(pages.encoding))
-                .map(|pages| pages.count.max(0) as usize)
-                .sum()
-        }),
-        #[allow(deprecated, reason = "Spark lists BIT_PACKED for levels that it leaves out")]
-        is_plain_or_coded: chunk.encodings().all(|encoding| {
-            uses_dictionary(encoding)
-                || matches!(encoding, Encoding::PLAIN | Encoding::RLE | Encoding::BIT_PACKED)
-        }),
-        offset_index: index_start.zip(index_len).and_then(|(start, len)| {
-            let start = within("", start, file_size).ok()?;
-            Some(start..start + within("", len.into(), file_size - start).ok()?)
-        }),
-    })
 }
