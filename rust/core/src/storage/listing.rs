@@ -1,5 +1,6 @@
 //! Which files a file, folder or glob stands for, and in which order.
 
+use std::cmp::Ordering;
 use std::collections::HashSet;
 use std::io::ErrorKind;
 use std::path::Path;
@@ -141,24 +142,13 @@ impl Lister<'_> {
             .zip(is_data)
             .filter_map(|(object, keep)| keep.then_some(object))
             .collect();
-        if let Some((root, kind)) =
-            tables.iter().find(|(root, _)| files.iter().any(|file| file.name.starts_with(root)))
-        {
-            return Err(Error::Data(format!(
-                "{root} is {kind} table, whose folder also holds dead files. Pass the list of its live \
-             files instead: `DeltaTable(path).file_uris()`, or the paths of `table.scan().plan_files()`"
-            )));
-        }
+        refuse_tables(&tables, &files)?;
         if files.is_empty() {
             return Err(missing(
                 "no Parquet files there (names that start with `.` or `_` are skipped)",
             ));
         }
-        files.sort_by(|a, b| {
-            let parts = a.name.split('/').zip(b.name.split('/'));
-            let natural = parts.map(|(a, b)| natural_order(a, b)).find(|order| order.is_ne());
-            natural.unwrap_or_else(|| a.name.cmp(&b.name))
-        });
+        files.sort_by(|a, b| path_order(&a.name, &b.name));
         Ok(files)
     }
 }
@@ -176,8 +166,14 @@ fn below_root(object: &Object) -> &str {
     &object.name[object.root_len..]
 }
 
+/// Natural order, folder by folder.
+fn path_order(a: &str, b: &str) -> Ordering {
+    let mut levels = a.split('/').zip(b.split('/')).map(|(a, b)| natural_order(a, b));
+    levels.find(|order| order.is_ne()).unwrap_or_else(|| a.cmp(b))
+}
+
 /// Compares runs of digits as numbers, so `part-2` comes before `part-010`.
-fn natural_order(a: &str, b: &str) -> std::cmp::Ordering {
+fn natural_order(a: &str, b: &str) -> Ordering {
     fn runs(name: &str) -> impl Iterator<Item = (u8, usize, &[u8])> {
         name.as_bytes().chunk_by(|a, b| a.is_ascii_digit() && b.is_ascii_digit()).map(|run| {
             if !run[0].is_ascii_digit() {
@@ -221,4 +217,16 @@ fn table_roots(found: &[Object]) -> Vec<(String, &'static str)> {
     let mut roots: Vec<_> = found.iter().filter_map(root_of).collect();
     roots.dedup();
     roots
+}
+
+/// Fails if one of `files` lies in one of `tables`, which are from `table_roots`.
+fn refuse_tables(tables: &[(String, &str)], files: &[Object]) -> Result<()> {
+    match tables.iter().find(|(root, _)| files.iter().any(|file| file.name.starts_with(root))) {
+        Some((root, kind)) => Err(Error::Data(format!(
+            "{root} is {kind} table, whose folder also holds dead files. Pass the list of its live \
+             files instead: `DeltaTable(path).file_uris()`, or the paths of \
+             `table.scan().plan_files()`"
+        ))),
+        None => Ok(()),
+    }
 }

@@ -1,6 +1,5 @@
 //! One bucket or web server: its `object_store` client, which each process builds for itself.
 
-use std::str::FromStr;
 use std::sync::{Arc, Mutex, Weak};
 
 use futures::FutureExt;
@@ -75,72 +74,32 @@ impl Bucket {
     }
 
     fn build(&self, region: Option<String>) -> object_store::Result<Store> {
-        fn configure<Builder, Key: FromStr<Err = object_store::Error>>(
-            mut builder: Builder,
-            set: fn(Builder, Key, String) -> Builder,
-            values: Vec<(&str, &String)>,
-        ) -> object_store::Result<Builder> {
-            for (key, value) in values {
-                builder = set(builder, key.parse()?, value.clone());
-            }
-            Ok(builder)
-        }
         fn listable(store: impl ObjectStore + PaginatedListStore) -> Store {
             let store = Arc::new(store);
             Store { objects: store.clone(), lister: Some(store), region: None }
         }
         let values = self.settings.values.iter().map(|(key, value)| (&**key, value));
-        let values = values.chain(region.as_ref().map(|region| (REGION, region))).collect();
+        let values = values.chain(region.as_ref().map(|region| (REGION, region)));
         let connector = Connector::trusting(self.settings.authorities.as_deref())?;
         let never = RetryConfig { max_retries: 0, ..RetryConfig::default() };
+        // The builders have the same methods, but no trait in common.
+        macro_rules! build {
+            ($builder:ident, $locate:ident($place:expr)) => {{
+                let mut builder = $builder::new();
+                for (key, value) in values {
+                    builder = builder.with_config(key.parse()?, value.clone());
+                }
+                builder.$locate($place).with_retry(never).with_http_connector(connector).build()?
+            }};
+        }
+        let (name, url) = (&self.authority, &self.origin);
         let store = match self.settings.provider {
-            Provider::S3 => {
-                let builder =
-                    configure(AmazonS3Builder::new(), AmazonS3Builder::with_config, values)?;
-                listable(
-                    builder
-                        .with_bucket_name(&self.authority)
-                        .with_retry(never)
-                        .with_http_connector(connector)
-                        .build()?,
-                )
-            }
-            Provider::Google => {
-                let builder = configure(
-                    GoogleCloudStorageBuilder::new(),
-                    GoogleCloudStorageBuilder::with_config,
-                    values,
-                )?;
-                listable(
-                    builder
-                        .with_bucket_name(&self.authority)
-                        .with_retry(never)
-                        .with_http_connector(connector)
-                        .build()?,
-                )
-            }
-            Provider::Azure => {
-                let builder = configure(
-                    MicrosoftAzureBuilder::new(),
-                    MicrosoftAzureBuilder::with_config,
-                    values,
-                )?;
-                listable(
-                    builder
-                        .with_url(&self.origin)
-                        .with_retry(never)
-                        .with_http_connector(connector)
-                        .build()?,
-                )
-            }
+            Provider::S3 => listable(build!(AmazonS3Builder, with_bucket_name(name))),
+            Provider::Google => listable(build!(GoogleCloudStorageBuilder, with_bucket_name(name))),
+            Provider::Azure => listable(build!(MicrosoftAzureBuilder, with_url(url))),
             Provider::Http => {
-                let builder = configure(HttpBuilder::new(), HttpBuilder::with_config, values)?;
-                let store = builder
-                    .with_url(&self.origin)
-                    .with_retry(never)
-                    .with_http_connector(connector)
-                    .build()?;
-                Store { objects: Arc::new(store), lister: None, region: None }
+                let objects = Arc::new(build!(HttpBuilder, with_url(url)));
+                Store { objects, lister: None, region: None }
             }
         };
         Ok(Store { region, ..store })
