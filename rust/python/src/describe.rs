@@ -6,7 +6,7 @@ use rowpane_core::sorting::Ordering;
 use rowpane_core::table::{self, Location, Options, Request, Table};
 
 use crate::call::with_progress;
-use crate::view::parse;
+use crate::json::parse;
 
 #[pyfunction]
 fn describe(py: Python<'_>, location: &str, progress: Option<Py<PyAny>>) -> PyResult<String> {

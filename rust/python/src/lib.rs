@@ -5,11 +5,13 @@ mod call;
 mod describe;
 mod error;
 mod index;
+mod json;
 mod order;
 mod output;
 mod sorting;
 mod stored;
 mod view;
+mod write;
 
 use pyo3::prelude::*;
 use rowpane_core::memory::Recycler;
@@ -47,5 +49,6 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     sorting::register(module)?;
     stored::register(module)?;
     view::register(module)?;
+    write::register(module)?;
     Ok(())
 }

@@ -1,46 +1,15 @@
-//! Sort jobs, and tables in memory: both pass through the Arrow PyCapsule protocol.
+//! Sort jobs. Their rows reach the engine through the Arrow PyCapsule protocol.
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use arrow_array::RecordBatch;
-use arrow_array::cast::AsArray;
 use arrow_array::ffi_stream::FFI_ArrowArrayStream;
-use arrow_schema::{DataType, Schema, SchemaRef};
-use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
-use rowpane_core::table::write;
-use rowpane_core::{Result, sorting};
+use rowpane_core::sorting;
 
-use crate::arrow::Chunks;
-use crate::call::{brief, long, with_progress};
+use crate::call::{brief, with_progress};
 use crate::error::to_exception;
-
-fn batches(
-    table: &Bound<'_, PyAny>,
-) -> PyResult<(SchemaRef, impl Iterator<Item = Result<RecordBatch>> + Send + use<>)> {
-    let refuse = || {
-        PyTypeError::new_err(format!(
-            "expected a Parquet path or a table (pyarrow, polars, pandas), not {}",
-            table.get_type()
-        ))
-    };
-    let chunks = Chunks::import(table)?.ok_or_else(refuse)?;
-    let DataType::Struct(fields) = chunks.data_type.clone() else { return Err(refuse()) };
-    Ok((
-        Arc::new(Schema::new(fields)),
-        chunks.map(|chunk| Ok(RecordBatch::from(chunk?.as_struct()))),
-    ))
-}
-
-#[pyfunction]
-fn write_table(py: Python<'_>, table: &Bound<'_, PyAny>, path: PathBuf) -> PyResult<()> {
-    let (schema, batches) = batches(table)?;
-    long(py, |watch| {
-        write::parquet(&path, schema, 1 << 17, &mut batches.map(|batch| watch.check().and(batch)))
-    })
-}
 
 #[pyclass(frozen, module = "rowpane._core")]
 pub struct SortJob(pub Arc<sorting::SortJob>);
@@ -109,6 +78,5 @@ impl SortJob {
 }
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    module.add_class::<SortJob>()?;
-    module.add_function(wrap_pyfunction!(write_table, module)?)
+    module.add_class::<SortJob>()
 }

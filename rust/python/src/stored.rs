@@ -9,7 +9,8 @@ use rowpane_core::storage::StorageOptions;
 use rowpane_core::stored::{StoredWindows, read_metadata};
 
 use crate::call::{long, with_progress};
-use crate::view::{Counts, View, parse};
+use crate::json::parse;
+use crate::view::{Counts, View};
 
 #[pyfunction]
 fn read_stored_metadata(

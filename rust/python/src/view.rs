@@ -4,7 +4,6 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use numpy::{IntoPyArray, PyArray1, PyReadonlyArray1};
-use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use rowpane_core::gather::Output;
@@ -13,19 +12,11 @@ use rowpane_core::{cache, memory, pending, windows};
 
 use crate::call::{POLL, brief, long, with_progress};
 use crate::error::to_exception;
+use crate::json::parse;
 use crate::output::{to_dict, to_value};
 
 type Indices<'py> = PyReadonlyArray1<'py, i64>;
 pub type Counts<'py> = Bound<'py, PyArray1<i64>>;
-
-pub fn parse<T: serde::de::DeserializeOwned>(json: &str) -> PyResult<T> {
-    serde_json::from_str(json).map_err(|why| {
-        let message = why.to_string();
-        PyValueError::new_err(
-            message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause).to_owned(),
-        )
-    })
-}
 
 #[pyclass(frozen, module = "rowpane._core")]
 pub struct View(pub Arc<windows::View>);
