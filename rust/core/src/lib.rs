@@ -1,10 +1,10 @@
 //! The core of rowpane: indexes sample ids, orders samples and cuts windows out of Parquet.
 
-pub mod atomic_file;
+mod atomic_file;
 pub mod cache;
 pub mod cast;
-pub mod catalog;
-pub mod decode;
+mod catalog;
+mod decode;
 pub mod dtype;
 pub mod error;
 pub mod gather;
@@ -12,20 +12,20 @@ pub mod index;
 pub mod iso_time;
 pub mod keys;
 pub mod memory;
-pub mod nested;
+mod nested;
 pub mod order;
 pub mod pending;
-pub mod plan;
+mod plan;
 pub mod process;
 pub mod saved;
 pub mod scan;
 pub mod sorting;
-pub mod starts;
+mod starts;
 pub mod storage;
 pub mod stored;
 pub mod table;
 pub mod table_ids;
-pub mod value;
+mod value;
 pub mod watch;
 pub mod windows;
 

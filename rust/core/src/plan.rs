@@ -35,10 +35,6 @@ impl Segments {
         self.series.len()
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.series.is_empty()
-    }
-
     #[inline]
     pub fn get(&self, number: usize) -> Segment {
         Segment {

@@ -25,17 +25,7 @@ pub fn index_files(
 ) -> Result<GroupIndex> {
     let options =
         Options { columns: Some(vec![Request::named(id)]), threads, ..Options::default() };
-    index_column(&Table::open(location.list(watch)?, &options, watch)?, 0, by, threads, watch)
-}
-
-/// `table` must not be exploded.
-pub fn index_column(
-    table: &Table,
-    column: usize,
-    by: By,
-    threads: Option<usize>,
-    watch: &Watch,
-) -> Result<GroupIndex> {
+    let (table, column) = (&Table::open(location.list(watch)?, &options, watch)?, 0);
     let files = table.files.iter().map(|file| {
         let sizes = match by {
             By::File => vec![file.rows()],

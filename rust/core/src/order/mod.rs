@@ -19,7 +19,7 @@ pub use lane::Stretch;
 
 use crate::{Error, Result};
 
-pub const MOST_LANES: u64 = 1 << 20;
+const MOST_LANES: u64 = 1 << 20;
 
 #[derive(Clone, Debug)]
 pub enum Shuffle {
