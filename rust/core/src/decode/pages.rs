@@ -182,7 +182,7 @@ impl Splice {
 
     pub fn checked_pages(&self, stored: &Stored<'_>) -> ParquetResult<Box<dyn PageReader>> {
         let (column, levels) = (stored.leaf().descriptor.clone(), stored.chunk().levels);
-        Ok(Box::new(Guarded(self.pages(stored)?, column, levels)))
+        Ok(Box::new(CheckedPages { pages: self.pages(stored)?, column, levels }))
     }
 
     pub fn pages(&self, stored: &Stored<'_>) -> ParquetResult<SerializedPageReader<Self>> {
@@ -243,9 +243,13 @@ impl Read for Cursor {
 }
 
 /// Holds each page against its column, and against the number of levels in its chunk.
-struct Guarded(SerializedPageReader<Splice>, ColumnDescPtr, u64);
+struct CheckedPages {
+    pages: SerializedPageReader<Splice>,
+    column: ColumnDescPtr,
+    levels: u64,
+}
 
-impl Iterator for Guarded {
+impl Iterator for CheckedPages {
     type Item = ParquetResult<Page>;
 
     fn next(&mut self) -> Option<Self::Item> {
@@ -253,18 +257,18 @@ impl Iterator for Guarded {
     }
 }
 
-impl PageReader for Guarded {
+impl PageReader for CheckedPages {
     fn get_next_page(&mut self) -> ParquetResult<Option<Page>> {
-        let check = |page| claims::check_page(&page, &self.1, self.2).map(|()| page);
-        self.0.get_next_page()?.map(check).transpose()
+        let check = |page| claims::check_page(&page, &self.column, self.levels).map(|()| page);
+        self.pages.get_next_page()?.map(check).transpose()
     }
 
     fn peek_next_page(&mut self) -> ParquetResult<Option<PageMetadata>> {
-        self.0.peek_next_page()
+        self.pages.peek_next_page()
     }
 
     fn skip_next_page(&mut self) -> ParquetResult<()> {
-        self.0.skip_next_page()
+        self.pages.skip_next_page()
     }
 }
 
@@ -281,15 +285,18 @@ impl Iterator for OneReader {
 impl PageIterator for OneReader {}
 
 /// A splice, dressed as the row groups that the Arrow reader asks for.
-pub struct AsRowGroups<'a>(pub &'a Splice, pub &'a Stored<'a>);
+pub struct AsRowGroups<'a> {
+    pub splice: &'a Splice,
+    pub stored: &'a Stored<'a>,
+}
 
 impl RowGroups for AsRowGroups<'_> {
     fn num_rows(&self) -> usize {
-        self.1.rows() as usize
+        self.stored.rows() as usize
     }
 
     fn column_chunks(&self, _: usize) -> ParquetResult<Box<dyn PageIterator>> {
-        Ok(Box::new(OneReader(Some(self.0.checked_pages(self.1)?))))
+        Ok(Box::new(OneReader(Some(self.splice.checked_pages(self.stored)?))))
     }
 
     fn row_groups(&self) -> Box<dyn Iterator<Item = &RowGroupMetaData> + '_> {
@@ -297,6 +304,6 @@ impl RowGroups for AsRowGroups<'_> {
     }
 
     fn metadata(&self) -> &ParquetMetaData {
-        &self.1.file.schema.blank_footer
+        &self.stored.file.schema.blank_footer
     }
 }
