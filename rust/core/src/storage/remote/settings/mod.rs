@@ -1,14 +1,10 @@
 //! `storage_options` and the environment, as one bucket's settings. Nothing here makes a request.
 
+mod spelling;
+
 use std::collections::BTreeMap;
-use std::str::FromStr;
-use std::time::Duration;
 
-use object_store::ClientConfigKey;
-use object_store::aws::AmazonS3ConfigKey;
-use object_store::azure::AzureConfigKey;
-use object_store::gcp::GoogleConfigKey;
-
+use self::spelling::{canonical, from_environment, from_options, unpack_connection};
 use super::fault::Fault;
 use super::profile;
 use super::retry::Policy;
@@ -21,7 +17,6 @@ const SECRET_KEY: &str = "aws_secret_access_key";
 const PROFILE: &str = "aws_profile";
 const WEB_TOKEN: &str = "bearer_token";
 const AZURE_SAS: &str = "azure_storage_sas_key";
-const AZURE_CONNECTION: &str = "azure_storage_connection_string";
 const ENDPOINTS: [&str; 3] = ["aws_endpoint", "google_base_url", "azure_storage_endpoint"];
 const SKIPS: [&str; 3] = ["aws_skip_signature", "google_skip_signature", "azure_skip_signature"];
 /// Each says who is asking. One that the user passes displaces all those of the environment.
@@ -78,144 +73,8 @@ pub struct Settings {
     pub retry: Policy,
 }
 
-/// The one name for a setting of `provider`: polars, fsspec and pyarrow spell them differently.
-fn canonical(provider: Provider, key: &str) -> Option<String> {
-    fn known<Key: FromStr + AsRef<str>>(key: &str) -> Option<String> {
-        key.parse().ok().map(|key: Key| key.as_ref().into())
-    }
-    use Provider::{Azure, Google, Http, S3};
-    let key = match (provider, key) {
-        (S3, "profile" | PROFILE) => return Some(PROFILE.into()),
-        (Azure, "connection_string" | AZURE_CONNECTION) => return Some(AZURE_CONNECTION.into()),
-        (Http, "token" | WEB_TOKEN) => return Some(WEB_TOKEN.into()),
-        (_, "anon" | "anonymous") => "skip_signature",
-        (S3, "key" | "access_key") => KEY_ID,
-        (S3, "secret" | "secret_key") => SECRET_KEY,
-        (S3, "region_name" | "default_region" | "aws_default_region") => REGION,
-        (S3, "requester_pays") => "request_payer",
-        (S3, "aws_endpoint_url_s3") | (S3 | Azure, "endpoint_url" | "endpoint_override") => {
-            "endpoint"
-        }
-        (Google, "endpoint" | "endpoint_url" | "endpoint_override") => "base_url",
-        (Google, "token") => "bearer_token",
-        (Azure, "azure_storage_account") => "account_name",
-        (Azure, "azure_storage_key") => "account_key",
-        _ => key,
-    };
-    match provider {
-        S3 => known::<AmazonS3ConfigKey>(key),
-        Google => known::<GoogleConfigKey>(key),
-        Azure => known::<AzureConfigKey>(key),
-        Http => known::<ClientConfigKey>(key),
-    }
-}
-
-/// Of two spellings of one setting, the more specific wins.
-fn insert(values: &mut Values, provider: Provider, key: &str, value: &str) -> bool {
-    let Some(name) = canonical(provider, key) else { return false };
-    if !(key.ends_with("default_region") && values.contains_key(&name)) {
-        values.insert(name, value.trim().into());
-    }
-    true
-}
-
 fn is_true(value: &str) -> bool {
     ["1", "true", "on", "yes", "y"].contains(&&*value.to_ascii_lowercase())
-}
-
-/// Sets one of polars' retry options, if `key` is one.
-fn set_retry(policy: &mut Policy, key: &str, value: &str) -> Result<bool, Fault> {
-    let number = || {
-        let number = value.trim().parse().ok().filter(|number: &f64| (0.0..1e12).contains(number));
-        number.ok_or_else(|| {
-            Fault::Setting(format!("`{key}` in storage_options must be a number, 0 or more"))
-        })
-    };
-    let millis = || number().map(|millis| Duration::from_secs_f64(millis / 1000.0));
-    match key {
-        "max_retries" => policy.max_retries = number()? as u32,
-        "retry_timeout_ms" => policy.timeout = millis()?,
-        "retry_init_backoff_ms" => policy.first_backoff = millis()?,
-        "retry_max_backoff_ms" => policy.max_backoff = millis()?,
-        "retry_base_multiplier" => policy.multiplier = number()?,
-        // polars' cache of whole files, which has no counterpart here.
-        "file_cache_ttl" => {}
-        _ => return Ok(false),
-    }
-    Ok(true)
-}
-
-fn from_options(
-    provider: Provider,
-    options: &StorageOptions,
-    retry: &mut Policy,
-) -> Result<Values, Fault> {
-    let mut values = Values::new();
-    for (key, value) in options.iter().filter(|(_, value)| !value.is_empty()) {
-        let (key, value) = match (key.to_ascii_lowercase(), provider) {
-            // gcsfs gives this one name many meanings, and none of them may be sent as a token.
-            (key, Provider::Google) if key == "token" => match value.as_str() {
-                "anon" => ("anon".into(), "true"),
-                "google_default" | "cloud" => continue,
-                path if path.ends_with(".json") => ("application_credentials".into(), path),
-                text if text.starts_with('{') => {
-                    return Err(Fault::Setting(
-                        "`token` takes no dict; pass its JSON as `service_account_key`".into(),
-                    ));
-                }
-                token => (key, token),
-            },
-            (key, _) => (key, &**value),
-        };
-        // One dict may serve a list of URLs of several providers.
-        let is_known = set_retry(retry, &key, value)?
-            || insert(&mut values, provider, &key, value)
-            || [Provider::S3, Provider::Google, Provider::Azure]
-                .iter()
-                .any(|&other| canonical(other, &key).is_some());
-        if !is_known {
-            return Err(Fault::Setting(format!(
-                "storage_options has no setting `{key}`. It takes polars' names, such as \
-                 aws_access_key_id, aws_secret_access_key, aws_region, aws_endpoint_url, \
-                 service_account, account_name, account_key, skip_signature and max_retries"
-            )));
-        }
-    }
-    Ok(values)
-}
-
-fn from_environment(provider: Provider, environment: &Environment) -> Values {
-    let (prefix, others): (_, &[_]) = match provider {
-        Provider::S3 => ("AWS_", &[]),
-        Provider::Google => ("GOOGLE_", &["SERVICE_ACCOUNT"]),
-        Provider::Azure => ("AZURE_", &["IDENTITY_ENDPOINT"]),
-        Provider::Http => return Values::new(),
-    };
-    let mut values = Values::new();
-    for (name, value) in &environment.0 {
-        // AZURE_ENDPOINT usually names a language model.
-        if (name.starts_with(prefix) || others.contains(&&**name)) && name != "AZURE_ENDPOINT" {
-            insert(&mut values, provider, &name.to_ascii_lowercase(), value);
-        }
-    }
-    values
-}
-
-/// Spreads an Azure connection string over the settings that it stands for.
-fn unpack_connection(mut values: Values) -> Values {
-    let Some(text) = values.remove(AZURE_CONNECTION) else { return values };
-    for (name, value) in text.split(';').filter_map(|pair| pair.trim().split_once('=')) {
-        let key = match &*name.to_ascii_lowercase() {
-            "accountname" => "azure_storage_account_name",
-            "accountkey" => "azure_storage_account_key",
-            "blobendpoint" => "azure_storage_endpoint",
-            "sharedaccesssignature" => AZURE_SAS,
-            "usedevelopmentstorage" => "azure_storage_use_emulator",
-            _ => continue,
-        };
-        values.entry(key.into()).or_insert(value.into());
-    }
-    values
 }
 
 impl Settings {
