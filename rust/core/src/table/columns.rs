@@ -206,6 +206,15 @@ fn unify(name: &str, stored: &[Option<Typed<'_>>]) -> Result<Option<Column>> {
     Ok(Some(Column { name: name.into(), scalar, lists: (0..depth).map(width).collect() }))
 }
 
+/// Whether stored values can be converted at all. Each one is still checked as it is read.
+fn may_read_as(found: Scalar, wanted: Scalar) -> bool {
+    match (found, wanted) {
+        (Scalar::Null, _) | (Scalar::Text, Scalar::Fixed(DType::Datetime(_))) => true,
+        (Scalar::Fixed(found), Scalar::Fixed(wanted)) => found.promote(wanted).is_some(),
+        _ => found == wanted,
+    }
+}
+
 /// The column, and its origin in each file.
 pub fn resolve(request: &Request, files: &[ParquetFile]) -> Result<(Column, Vec<Origin>)> {
     let name = request.name.as_str();
@@ -234,18 +243,13 @@ pub fn resolve(request: &Request, files: &[ParquetFile]) -> Result<(Column, Vec<
         }
         None => return Err(no_such_column(name, files)),
     };
-    let found = column.scalar;
+    let (found, is_path_key) = (column.scalar, stored.iter().all(Option::is_none));
     column.scalar = match (request.read_as, found) {
         (Some(wanted), _) => wanted,
         (None, Scalar::Null) => Scalar::Fixed(DType::FLOAT64),
         (None, _) => found,
     };
-    let is_path_key = stored.iter().all(Option::is_none);
-    let is_iso =
-        found == Scalar::Text && matches!(column.scalar, Scalar::Fixed(DType::Datetime(_)));
-    let both_numbers =
-        found.fixed().zip(column.scalar.fixed()).is_some_and(|(a, b)| a.promote(b).is_some());
-    if !(is_path_key || is_iso || both_numbers || found == Scalar::Null || found == column.scalar) {
+    if !(is_path_key || may_read_as(found, column.scalar)) {
         return Err(Error::Data(format!(
             "column '{name}' of {} is {found}, where {} is needed",
             files[0].object.name, column.scalar
