@@ -144,7 +144,10 @@ impl TryFrom<String> for DType {
 
     fn try_from(name: String) -> Result<Self, String> {
         Self::all().find(|dtype| dtype.to_string() == name).ok_or_else(|| {
-            format!("dtype {name} is not supported; use bool, an integer, a float, or a time in D, s, ms, us or ns")
+            format!(
+                "dtype {name} is not supported; use bool, an integer, a float, or a time in D, s, \
+                 ms, us or ns"
+            )
         })
     }
 }

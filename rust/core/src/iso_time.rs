@@ -58,8 +58,8 @@ pub fn has_nanos(text: &str) -> bool {
         && parse(text).is_some_and(|nanos| nanos % 1000 != 0)
 }
 
-pub const REFUSAL: &str = "is not an ISO 8601 time such as 2024-01-31 or 2024-01-31T09:30:00. Other \
-    forms are ambiguous (day or month first?), so convert the column to a date type";
+pub const REFUSAL: &str = "is not an ISO 8601 time such as 2024-01-31 or 2024-01-31T09:30:00. \
+    Other forms are ambiguous (day or month first?), so convert the column to a date type";
 
 #[cfg(test)]
 mod tests {

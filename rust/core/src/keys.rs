@@ -185,10 +185,14 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..ProptestConfig::default() })]
+        #![proptest_config(ProptestConfig {
+            rng_seed: prop::test_runner::RngSeed::Fixed(1), ..ProptestConfig::default()
+        })]
 
         #[test]
-        fn keys_sort_as_their_values_and_decode_to_them(rows in prop::collection::vec(("[\\x00ab]{0,3}", any::<i64>(), -1e9..1e9f64), 2..20)) {
+        fn keys_sort_as_their_values_and_decode_to_them(
+            rows in prop::collection::vec(("[\\x00ab]{0,3}", any::<i64>(), -1e9..1e9f64), 2..20),
+        ) {
             let arrays: [ArrayRef; 3] = [
                 Arc::new(StringArray::from_iter_values(rows.iter().map(|row| &row.0))),
                 Arc::new(Int64Array::from_iter_values(rows.iter().map(|row| row.1 % 2))),
@@ -201,9 +205,11 @@ mod tests {
             }).collect();
             let value = |row: usize| (&rows[row].0, rows[row].1 % 2, rows[row].2);
             for row in 1..rows.len() {
-                prop_assert_eq!(Some(keys.get(row - 1).cmp(keys.get(row))), value(row - 1).partial_cmp(&value(row)));
+                let by_key = keys.get(row - 1).cmp(keys.get(row));
+                prop_assert_eq!(Some(by_key), value(row - 1).partial_cmp(&value(row)));
             }
-            let scalars = [Scalar::Text, Scalar::Fixed(DType::INT64), Scalar::Fixed(DType::FLOAT64)];
+            let scalars =
+                [Scalar::Text, Scalar::Fixed(DType::INT64), Scalar::Fixed(DType::FLOAT64)];
             prop_assert_eq!(decode(keys.iter(), &scalars).unwrap(), arrays);
         }
     }

@@ -190,18 +190,24 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..ProptestConfig::default() })]
+        #![proptest_config(ProptestConfig {
+            rng_seed: prop::test_runner::RngSeed::Fixed(1), ..ProptestConfig::default()
+        })]
 
         #[test]
         fn banning_anchors_equals_filtering_them(
-            stride in 1u64..6, end in 0i64..60, mut bans in prop::collection::vec((-5i64..60, 0i64..9), 0..6),
+            stride in 1u64..6,
+            end in 0i64..60,
+            mut bans in prop::collection::vec((-5i64..60, 0i64..9), 0..6),
         ) {
             bans.sort_unstable();
             let bans: Vec<_> = bans.iter().map(|&(start, len)| start..start + len).collect();
-            let plan = Plan::new(stride, [Run::spanning(0, 3..end, stride)]).without(|_| bans.clone());
+            let whole = Plan::new(stride, [Run::spanning(0, 3..end, stride)]);
+            let plan = whole.without(|_| bans.clone());
             let found: Vec<_> = (0..plan.len()).map(|index| plan.locate(index).1).collect();
             let all = (3..end).step_by(stride as usize);
-            prop_assert_eq!(found, all.filter(|anchor| !bans.iter().any(|ban| ban.contains(anchor))).collect::<Vec<_>>());
+            let allowed = all.filter(|anchor| !bans.iter().any(|ban| ban.contains(anchor)));
+            prop_assert_eq!(found, allowed.collect::<Vec<_>>());
         }
     }
 }

@@ -1,5 +1,6 @@
 //! What must hold for any bytes, in each format that rowpane parses itself. A function panics on a
-//! fault, and tells whether the bytes were accepted. rust/core/tests/fuzz.rs runs them in every build.
+//! fault, and tells whether the bytes were accepted. rust/core/tests/fuzz.rs runs them in every
+//! build.
 
 use std::sync::Arc;
 
@@ -10,7 +11,8 @@ use rowpane_core::scan::series::{Disorder, Series};
 use rowpane_core::{Watch, iso_time, keys, saved};
 use xxhash_rust::xxh3::xxh3_64;
 
-/// Makes an index file's checksums right, so that damage gets past them. docs/ids.md has the layout.
+/// Makes an index file's checksums right, so that damage gets past them. docs/ids.md has the
+/// layout.
 fn reseal(file: &mut [u8]) -> Option<()> {
     const HEADER: usize = 192;
     let (header, mut rest) = file.split_at_mut_checked(HEADER)?;

@@ -43,7 +43,8 @@ fn array<'py>(
     let (data, descriptor) = (buffer.as_mut_ptr(), descriptor(py, dtype)?);
     let owner = Bound::new(py, Owner(buffer))?;
     // SAFETY: `data` is aligned and holds exactly this shape, as asserted. It does not move with
-    // its buffer, which the owner keeps alive and never touches. Both calls take the references given.
+    // its buffer, which the owner keeps alive and never touches. Both calls take the references
+    // given.
     unsafe {
         let class = npyffi::get_type_object(py, NpyTypes::PyArray_Type);
         let (descriptor, rank) = (descriptor.into_dtype_ptr(), lengths.len() as c_int);

@@ -188,7 +188,8 @@ struct Pending(pending::Pending<Vec<Output>>);
 #[pymethods]
 impl Pending {
     fn result<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
-        // A batch that is ready is taken without letting go of the GIL, which may be slow to regain.
+        // A batch that is ready is taken without letting go of the GIL, which may be slow to
+        // regain.
         let mut batch = self.0.wait(Duration::ZERO).map_err(to_exception)?;
         loop {
             if let Some(batch) = batch {

@@ -94,7 +94,9 @@ fn unpack<T: Copy>(
             }
         };
     }
-    by_width!(1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31 32);
+    by_width!(
+        1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31 32
+    );
     for place in (0..head).chain(head + 8 * groups..out.len()) {
         let bit = (first + place) * width;
         let index = number(&bytes[bit / 8..]) >> (bit % 8) & ((1 << width) - 1);

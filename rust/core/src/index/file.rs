@@ -1,4 +1,5 @@
-//! The index as a file, laid out so that it can be used where it is mapped. docs/ids.md has the format.
+//! The index as a file, laid out so that it can be used where it is mapped.
+//! docs/ids.md has the format.
 
 use std::fs::File;
 use std::io::{self, BufWriter, Write};

@@ -1,4 +1,5 @@
-//! Fills a table in parallel: ids are sorted by shard, then each shard is filled while it is cached.
+//! Fills a table in parallel: ids are sorted by shard, then each shard is filled while it is
+//! cached.
 
 use std::hash::{BuildHasher, RandomState};
 
@@ -88,7 +89,8 @@ impl<K: Keys> Filler<'_, K> {
         })
     }
 
-    /// Fills `entries` from ordinal `first` on, by shard. Gives where each shard starts, and the end.
+    /// Fills `entries` from ordinal `first` on, by shard. Gives where each shard starts, and the
+    /// end.
     fn sort(&self, first: usize, entries: &mut [Entry], hashes: &mut Vec<u64>) -> Vec<u32> {
         let ordinals = first as u32..(first + entries.len()) as u32;
         let hash = |ordinal| self.keys.get(ordinal).map_or(0, |key| K::hash(key, self.seed));

@@ -82,9 +82,13 @@ proptest! {
     }
 
     #[test]
-    fn ordinals_find_their_groups(sizes in prop::collection::vec(prop_oneof![0..3u64, 0..500u64], 0..40)) {
+    fn ordinals_find_their_groups(
+        sizes in prop::collection::vec(prop_oneof![0..3u64, 0..500u64], 0..40),
+    ) {
         let groups = Groups::new(sizes.iter().copied()).unwrap();
-        let places = (0..).zip(&sizes).flat_map(|(group, &size)| (0..size as u32).map(move |at| (group, at)));
+        let places = (0..)
+            .zip(&sizes)
+            .flat_map(|(group, &size)| (0..size as u32).map(move |at| (group, at)));
         for (ordinal, place) in (0..).zip(places) {
             prop_assert_eq!(groups.locate(ordinal), place);
         }

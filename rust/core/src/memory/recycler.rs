@@ -65,7 +65,8 @@ impl Recycler {
         for _ in (0..CLASSES).take_while(|_| is_over()) {
             let victim = self.next_victim.fetch_add(1, Relaxed) % CLASSES;
             if let Some(memory) = self.take(victim) {
-                // SAFETY: a class holds only what `System` gave for its layout, and this is ours now.
+                // SAFETY: a class holds only what `System` gave for its layout, and this is ours
+                // now.
                 unsafe { System.dealloc(memory, layout_of(victim)) };
             }
         }

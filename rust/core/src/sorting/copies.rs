@@ -31,7 +31,7 @@ pub fn lease(copy: &Path) -> Option<File> {
     Some(file)
 }
 
-/// Deletes the copies that no one holds or has used lately, and what sorts left when killed long ago.
+/// Deletes the copies that no one holds or has used lately, and what killed sorts left long ago.
 /// Which copy replaces which cannot be told: two lists of files may overlap, and both be in use.
 pub fn remove_unused(folder: &Path) {
     let is_old = |time: std::io::Result<SystemTime>| {

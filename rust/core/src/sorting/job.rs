@@ -155,7 +155,8 @@ impl SortJob {
                 sender.send(Err(flattened)).ok();
             }
         };
-        // Engines also open a stream just to see its schema, so reading waits for the first request.
+        // Engines also open a stream just to see its schema, so reading waits for the first
+        // request.
         let batches =
             std::iter::once_with(move || match std::thread::Builder::new().spawn(produce) {
                 Ok(_) => None,
@@ -254,7 +255,8 @@ impl SortJob {
         watch.begin(self.rows());
         let mut batches = (0..sorted.num_chunks()).flat_map(read);
         write::parquet(&fresh, schema.clone(), group_rows, &mut batches)?;
-        // Where locks do not reach, another process may have finished first, and be reading its copy.
+        // Where locks do not reach, another process may have finished first, and be reading its
+        // copy.
         if self.finished_copy().is_some() {
             return Ok(());
         }

@@ -182,8 +182,8 @@ impl Directory {
         }
         names.extend((0..features).filter(is_in_file).map(|feature| name(feature).to_owned()));
         Err(Error::Data(format!(
-            "{file} has no feature '{}'; it holds {names:?}. Name one of those, or preprocess again \
-             into an empty folder",
+            "{file} has no feature '{}'; it holds {names:?}. Name one of those, or preprocess \
+             again into an empty folder",
             name(feature)
         )))
     }

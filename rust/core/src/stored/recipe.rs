@@ -72,7 +72,8 @@ impl Geometry {
         self.slots.len() as u64
     }
 
-    /// The row of the first start that reaches a target from `valid_from` on, and how many there are.
+    /// The row of the first start that reaches a target from `valid_from` on, and how many there
+    /// are.
     pub fn starts(&self, valid_from: i32) -> (u64, u64) {
         let short = self.last_target.map_or(0, |slot| (i64::from(valid_from) - slot).max(0)) as u64;
         let skipped = match self.candidates {
@@ -102,8 +103,8 @@ impl Recipe {
         let Some(last) = longest.checked_sub(context) else {
             return Err(Error::Argument(format!(
                 "context_length is {context}, but {metadata} has window_length {window_length} and \
-                 max_target_offset {max_target_offset}, which leaves {longest} at most. Lower it, or \
-                 preprocess again with longer windows"
+                 max_target_offset {max_target_offset}, which leaves {longest} at most. Lower it, \
+                 or preprocess again with longer windows"
             )));
         };
         if context == 0 || self.window_stride == Some(0) {

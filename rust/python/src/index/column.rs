@@ -168,7 +168,8 @@ pub fn pour_list(list: &Bound<'_, PyList>, target: &mut impl Target) -> PyResult
     let py = list.py();
     let mut ints = [0; 256];
     let (mut held, mut at, mut len) = (0, 0, list.len());
-    // A str that is not ASCII keeps the UTF-8 that it lends for life, so after one, copies are made.
+    // A str that is not ASCII keeps the UTF-8 that it lends for life, so after one, copies are
+    // made.
     let mut lends = true;
     while at < len {
         if at % STEP == 0 {

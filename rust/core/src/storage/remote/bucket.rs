@@ -68,7 +68,10 @@ impl Bucket {
         }
         let built = self.build(region).map_err(|error| {
             let why = self.settings.scrub(&root_cause(&error));
-            Fault::Setting(format!("{why}. Check storage_options, the environment and the credential files that they name"))
+            Fault::Setting(format!(
+                "{why}. Check storage_options, the environment and the credential files that they \
+                 name"
+            ))
         })?;
         Ok(current.insert(built).clone())
     }

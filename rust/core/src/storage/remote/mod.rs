@@ -112,7 +112,8 @@ impl<'a> Buckets<'a> {
             return Ok(objects);
         }
         for (table, log) in unlisted_logs(root, stem) {
-            // Anyone may call a folder `metadata`, so there a first page is searched for the suffix.
+            // Anyone may call a folder `metadata`, so there a first page is searched for the
+            // suffix.
             let is_iceberg = log == ICEBERG_FOLDER;
             let max_keys = (!is_iceberg).then_some(1);
             let options = PaginatedListOptions { max_keys, ..Default::default() };

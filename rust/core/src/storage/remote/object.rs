@@ -264,14 +264,19 @@ mod tests {
 
     proptest! {
         #[test]
-        fn spans_cover_every_range_and_little_else(parts in prop::collection::vec((0..600u64, 0..90u64), 0..12)) {
+        fn spans_cover_every_range_and_little_else(
+            parts in prop::collection::vec((0..600u64, 0..90u64), 0..12),
+        ) {
             let ranges: Vec<_> = parts.iter().map(|&(start, len)| start..start + len).collect();
             let spans = merge(&ranges);
-            let covered = |all: &[Range<u64>]| (0..700).filter(|at| all.iter().any(|one| one.contains(at))).count();
+            let covered = |all: &[Range<u64>]| {
+                (0..700).filter(|at| all.iter().any(|one| one.contains(at))).count()
+            };
             prop_assert!(spans.is_sorted_by(|a, b| a.end < b.start));
             prop_assert!(8 * covered(&spans) <= 9 * covered(&ranges));
             for range in ranges.iter().filter(|range| !range.is_empty()) {
-                prop_assert!(spans.iter().any(|span| span.start <= range.start && range.end <= span.end));
+                let holds = |span: &Range<u64>| span.start <= range.start && range.end <= span.end;
+                prop_assert!(spans.iter().any(holds));
             }
         }
     }

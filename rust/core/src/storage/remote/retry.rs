@@ -39,7 +39,8 @@ impl Default for Policy {
 }
 
 impl Policy {
-    /// Between half and all of the full pause, by `chance` in 0 to 1, so that ranks fall out of step.
+    /// Between half and all of the full pause, by `chance` in 0 to 1, so that ranks fall out of
+    /// step.
     fn backoff(&self, retries: u32, chance: f64) -> Duration {
         let growth = self.multiplier.powf(retries.into()).min(1e12);
         let full = (self.first_backoff.as_secs_f64() * growth).min(self.max_backoff.as_secs_f64());

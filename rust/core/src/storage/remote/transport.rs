@@ -1,4 +1,5 @@
-//! Sits between `object_store` and the network, where the status and headers of a reply can be seen.
+//! Sits between `object_store` and the network, where the status and headers of a reply can be
+//! seen.
 
 use async_trait::async_trait;
 use futures::StreamExt;
@@ -72,13 +73,18 @@ impl Transport {
         }
         if wants_range {
             let is_whole = reply.status() != StatusCode::PARTIAL_CONTENT;
-            // `object_store` insists on a length, which a chunked reply lacks and a range needs not.
+            // `object_store` insists on a length, which a chunked reply lacks and a range needs
+            // not.
             let len = reply.headers_mut().entry(CONTENT_LENGTH).or_insert(HeaderValue::from(1));
             if is_whole {
                 return Err(if *len == "0" {
                     Fault::BeyondEnd
                 } else {
-                    Fault::Other("the server does not answer range requests. Check that the URL names a file, or download it and read the copy".into())
+                    Fault::Other(
+                        "the server does not answer range requests. Check that the URL names a \
+                         file, or download it and read the copy"
+                            .into(),
+                    )
                 });
             }
         }

@@ -163,7 +163,8 @@ impl Settings {
             return Ok(());
         } else if is_indirect {
             format!(
-                "the AWS profile '{name}' holds no keys of its own; `aws configure export-credentials --format env` prints them"
+                "the AWS profile '{name}' holds no keys of its own; \
+                 `aws configure export-credentials --format env` prints them"
             )
         } else if named.is_some() && profile.is_none() {
             format!("there is no AWS profile '{name}'")

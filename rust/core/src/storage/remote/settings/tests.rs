@@ -37,7 +37,8 @@ fn every_spelling_means_the_same() {
                 &[(key, "k"), (secret, "s\n"), (endpoint, "http://e"), (region, "r")],
                 &[]
             ),
-            "allow_http=true aws_access_key_id=k aws_endpoint=http://e aws_region=r aws_secret_access_key=s"
+            "allow_http=true aws_access_key_id=k aws_endpoint=http://e aws_region=r \
+             aws_secret_access_key=s"
         );
     }
     for skip in ["skip_signature", "anon", "anonymous"] {
@@ -74,7 +75,8 @@ fn options_displace_the_environment() {
     ];
     assert_eq!(
         values("s3://b", &[], &environment),
-        "aws_access_key_id=k aws_endpoint=https://e aws_region=r aws_secret_access_key=s aws_session_token=t"
+        "aws_access_key_id=k aws_endpoint=https://e aws_region=r aws_secret_access_key=s \
+         aws_session_token=t"
     );
     assert_eq!(
         values("s3://b", &[("key", "K"), ("secret", "S"), ("endpoint", "https://E")], &environment),
@@ -93,11 +95,13 @@ fn azure_takes_connection_strings_and_signed_urls() {
     )];
     assert_eq!(
         values("az://b", &[], &environment),
-        "azure_storage_account_key=k== azure_storage_account_name=a azure_storage_endpoint=https://e"
+        "azure_storage_account_key=k== azure_storage_account_name=a \
+         azure_storage_endpoint=https://e"
     );
     assert_eq!(
         values("az://b/c?sv=1&sig=s", &[], &environment),
-        "azure_storage_account_name=a azure_storage_endpoint=https://e azure_storage_sas_key=sv=1&sig=s"
+        "azure_storage_account_name=a azure_storage_endpoint=https://e \
+         azure_storage_sas_key=sv=1&sig=s"
     );
 }
 
