@@ -64,7 +64,8 @@ impl Cache {
         }
     }
 
-    /// Works off the queue. The thread ends when that is empty, or when held blocks fill the budget.
+    /// Works off the queue. The thread ends when that is empty, or when held blocks fill the
+    /// budget.
     fn read_ahead(&self) {
         let shared = self.shared.get();
         let mut state = lock(&shared.state);

@@ -133,7 +133,8 @@ impl Gather<'_> {
             }
         }));
         for piece in &pattern.pieces {
-            // SAFETY: a sample is whole or cut, and a whole one is written here or in `copy_missing`.
+            // SAFETY: a sample is whole or cut, and a whole one is written here or in
+            // `copy_missing`.
             unsafe {
                 canvases[piece.field].copy_each(
                     piece,

@@ -207,7 +207,9 @@ impl<'a> Canvas<'a> {
         let first = (piece.row - block.rows.start) as usize;
         let source_row = |row: usize| first + row * piece.step;
         let refuse = |row: usize, place: usize| {
-            let why = "is null. Pass nulls=\"mask\" to fill it in, or nulls=\"skip\" to leave its windows out".into();
+            let why = "is null. Pass nulls=\"mask\" to fill it in, or nulls=\"skip\" to leave its \
+                windows out"
+                .into();
             store.rows.misfit(
                 store.panes[piece.pane].column_at(place),
                 block.rows.start,
@@ -279,7 +281,8 @@ impl<'a> Canvas<'a> {
                     mask.iter_mut()
                         .for_each(|mask| mask[row] = (!is_null && !piece.is_edge()).into());
                 }
-                // A copy, since a slice would keep the block's memory alive behind the budget's back.
+                // A copy, since a slice would keep the block's memory alive behind the budget's
+                // back.
                 let rows =
                     UInt64Array::from_iter_values((0..piece.len).map(|row| source_row(row) as u64));
                 let taken = arrow_select::take::take(array, &rows, None).map_err(too_large)?;
@@ -328,7 +331,8 @@ impl<'a> Canvas<'a> {
 
 fn too_large(why: arrow_schema::ArrowError) -> Error {
     Error::Argument(format!(
-        "one column of a batch cannot hold over 2 GiB of text, bytes or lists ({why}); take fewer samples"
+        "one column of a batch cannot hold over 2 GiB of text, bytes or lists ({why}); take fewer \
+         samples"
     ))
 }
 

@@ -1,6 +1,7 @@
 //! Windows that need no cutting: they lie inside their series, their bounds and one block.
 //!
-//! Nearly all do, and their pieces differ only by a shift. So one pattern of pieces serves them all.
+//! Nearly all do, and their pieces differ only by a shift. So one pattern of pieces serves them
+//! all.
 
 use std::ops::Range;
 

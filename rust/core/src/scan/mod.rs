@@ -24,7 +24,7 @@ pub struct Pass<'a> {
 }
 
 impl Pass<'_> {
-    /// Maps the chunks in parallel and hands the results to `join` in order, while it says to go on.
+    /// Maps the chunks in parallel and hands the results to `join` in order, until it says to stop.
     /// Only a few are alive at once, and results and errors never depend on the number of threads.
     pub fn fold<T: Send>(
         &self,

@@ -28,7 +28,8 @@ impl Clock {
                 Ok(Self { column, dtype })
             }
             _ => Err(Error::Data(format!(
-                "column '{}' cannot be `time`: use one of numbers, dates, timestamps or ISO 8601 text",
+                "column '{}' cannot be `time`: use one of numbers, dates, timestamps or ISO 8601 \
+                 text",
                 found.name
             ))),
         }
@@ -93,7 +94,12 @@ pub fn tick_of(time: &Value, dtype: DType) -> Result<i64> {
         (Value::Int(int), _) => Some(*int),
         _ => time.as_float().filter(|float| !float.is_nan()).map(|float| float.ceil() as i64),
     };
-    tick.ok_or_else(|| Error::Type(format!("{time} cannot be compared with times of type {dtype}; give one of that kind (dates as ISO 8601)")))
+    tick.ok_or_else(|| {
+        Error::Type(format!(
+            "{time} cannot be compared with times of type {dtype}; give one of that kind (dates as \
+             ISO 8601)"
+        ))
+    })
 }
 
 /// `max_gap` in the unit of a column of `dtype`.

@@ -67,7 +67,8 @@ pub fn scan(
     if all.len() > MOST_VALUES {
         let name = &pass.rows.columns()[column].name;
         return Err(Error::Data(format!(
-            "column '{name}' has over {MOST_VALUES} distinct values. Pass a vocabulary, or use dtype=object"
+            "column '{name}' has over {MOST_VALUES} distinct values. Pass a vocabulary, or use \
+             dtype=object"
         )));
     }
     let mut sorted: Vec<_> = all.into_iter().collect();

@@ -90,8 +90,9 @@ impl View {
             (Some(future), _) => view.with_future(future, watch),
             (None, None) => Ok(view),
             (None, Some(field)) => Err(Error::Argument(format!(
-                "'{}' reads {} rows past the end of each series. Pass them as forecast(future=...), \
-                 mark the field target=True, or read a static column at offsets=-1",
+                "'{}' reads {} rows past the end of each series. Pass them as \
+                 forecast(future=...), mark the field target=True, or read a static column at \
+                 offsets=-1",
                 field.name,
                 rows_ahead(field)
             ))),
@@ -207,7 +208,8 @@ impl View {
                 each.find(|&series| rows[series].end - rows[series].start < rows_ahead(field))
             {
                 return Err(Error::Data(format!(
-                    "'{}' reads {} rows past the end, but `future` has {} that follow {}. Add them, or select() other series",
+                    "'{}' reads {} rows past the end, but `future` has {} that follow {}. Add \
+                     them, or select() other series",
                     field.name,
                     rows_ahead(field),
                     rows[series].end - rows[series].start,
@@ -261,7 +263,8 @@ impl View {
                 };
                 if let Some(row) = read.filter_map(first_null).next() {
                     let why = format!(
-                        "is null, but '{}' needs that future value. Fill it in, or give the field nulls=\"mask\"",
+                        "is null, but '{}' needs that future value. Fill it in, or give the field \
+                         nulls=\"mask\"",
                         field.name
                     );
                     return Err(future.rows.misfit(search.column, row, Misfit { at: 0, why }));

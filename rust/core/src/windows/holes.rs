@@ -122,7 +122,8 @@ impl Holes {
                     .find(|(_, anchors)| run.within(anchors.clone(), plan.stride).count > 0)
                 {
                     let why = format!(
-                        "is null, and '{}' cannot hold that under nulls=\"{}\". Pass nulls=\"mask\" to fill it in, or nulls=\"skip\" to leave its windows out",
+                        "is null, and '{}' cannot hold that under nulls=\"{}\". Pass \
+                         nulls=\"mask\" to fill it in, or nulls=\"skip\" to leave its windows out",
                         field.name,
                         if field.nulls == Nulls::Keep { "keep" } else { "error" }
                     );

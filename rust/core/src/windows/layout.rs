@@ -89,21 +89,34 @@ fn dtype_of(
     rows: &dyn Rows,
 ) -> Result<DType> {
     let name = &field.name;
-    let own_dtype = |member: &Member| {
-        match (&member.vocabulary, &rows.columns()[member.column]) {
+    let own_dtype = |member: &Member| match (&member.vocabulary, &rows.columns()[member.column]) {
         (Some(_), _) => Ok(DType::INT64),
         (None, column) => column.scalar.fixed().ok_or_else(|| {
-            Error::Type(format!("column '{}' holds bytes; give it a field of its own with dtype=object, or list it in `vocabulary`", column.name))
+            Error::Type(format!(
+                "column '{}' holds bytes; give it a field of its own with dtype=object, or list it \
+                 in `vocabulary`",
+                column.name
+            ))
         }),
-    }
     };
     let own = members.iter().map(own_dtype).collect::<Result<Vec<_>>>()?;
     let is_all_codes = members.iter().all(|member| member.vocabulary.is_some());
     let Some(wanted) = field.dtype.or(default.filter(|_| !is_all_codes)) else {
-        return own.iter().try_fold(own[0], |common, &dtype| common.promote(dtype)).ok_or_else(|| {
-            let kinds: Vec<_> = field.columns.iter().zip(&own).map(|(column, dtype)| format!("'{column}' is {dtype}")).collect();
-            Error::Type(format!("the columns of '{name}' have no common type ({}); name a dtype, or use separate fields", kinds.join(", ")))
-        });
+        return own.iter().try_fold(own[0], |common, &dtype| common.promote(dtype)).ok_or_else(
+            || {
+                let kinds: Vec<_> = field
+                    .columns
+                    .iter()
+                    .zip(&own)
+                    .map(|(column, dtype)| format!("'{column}' is {dtype}"))
+                    .collect();
+                Error::Type(format!(
+                    "the columns of '{name}' have no common type ({}); name a dtype, or use \
+                     separate fields",
+                    kinds.join(", ")
+                ))
+            },
+        );
     };
     match field
         .columns
@@ -188,7 +201,8 @@ impl Layout {
                         .filter(|_| asked.fill != Value::Null);
                     let misfit = || {
                         Error::Argument(format!(
-                            "fill={} does not fit the {dtype} of '{}'; give that Field a fill of its own",
+                            "fill={} does not fit the {dtype} of '{}'; give that Field a fill of \
+                             its own",
                             asked.fill, asked.name
                         ))
                     };

@@ -110,7 +110,8 @@ impl Dataset {
                 format!("all {with_nulls} hold a null. Pass nulls=\"mask\" to keep them")
             }
             Some(longest) => format!(
-                "one needs {} rows, and the longest {what} has {longest}. Shorten the window{cure}, or pass `pad`",
+                "one needs {} rows, and the longest {what} has {longest}. Shorten the \
+                 window{cure}, or pass `pad`",
                 before + after
             ),
         };
@@ -219,7 +220,8 @@ impl View {
         let (needed, budget) = (view.gather().sample_bytes() as u64, view.data.cache.budget);
         if needed > budget {
             return Err(Error::Argument(format!(
-                "memory is {budget} bytes, but one sample takes {needed}. Raise `memory` well above that"
+                "memory is {budget} bytes, but one sample takes {needed}. Raise `memory` well \
+                 above that"
             )));
         }
         Ok(view)

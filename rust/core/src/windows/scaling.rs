@@ -84,7 +84,8 @@ impl View {
         Ok(view)
     }
 
-    /// The mean and the spread that a row of `field` was scaled by in each window, as [B, 2, values].
+    /// The mean and the spread that a row of `field` was scaled by in each window, as
+    /// [B, 2, values].
     pub fn scale_of(&self, field: &str, indices: &[i64]) -> Result<Output> {
         self.check_indices(indices)?;
         // A forecast has no targets, yet it is predictions of those that users unscale.
@@ -167,7 +168,8 @@ impl Supplied {
                 || ![sets, sets * width].contains(&len)
             {
                 return Err(Error::Argument(format!(
-                    "the statistics of '{column}' need {} means and as many stds, or {sets} for all its elements",
+                    "the statistics of '{column}' need {} means and as many stds, or {sets} for \
+                     all its elements",
                     sets * width
                 )));
             }
@@ -185,7 +187,8 @@ impl Supplied {
         }
         let absent = || {
             Error::Argument(format!(
-                "the statistics lack column '{column}'. Add its mean and std; 0 and 1 leave it as it is"
+                "the statistics lack column '{column}'. Add its mean and std; 0 and 1 leave it as \
+                 it is"
             ))
         };
         Ok(pick(self.overall.get(column).ok_or_else(absent)?, 1, 0)?.1)

@@ -118,7 +118,8 @@ impl Spec {
         }
     }
 
-    /// Part of the fingerprint, which saved states hold: it must never change for the same settings.
+    /// Part of the fingerprint, which saved states hold: it must never change for the same
+    /// settings.
     pub fn identity(&self) -> String {
         let fields: Vec<_> =
             self.fields.iter().map(|field| (&field.name, &field.columns, &field.offsets)).collect();

@@ -25,7 +25,8 @@ struct Moments {
 }
 
 impl Moments {
-    /// Two passes, around the first value: a large mean costs no precision, and a constant has no spread.
+    /// Two passes, around the first value: a large mean costs no precision, and a constant has no
+    /// spread.
     fn of(values: &Float64Array, element: usize, width: usize) -> Self {
         let places = || (element..values.len()).step_by(width);
         let finite = || {
@@ -176,7 +177,8 @@ impl View {
     }
 
     /// The keys of the series that have windows, if `by_series`. Then, for each column of a float
-    /// field, an array of [all rows, and then each of those series] × elements × [count, mean, std].
+    /// field, an array of [all rows, and then each of those series] × elements ×
+    /// [count, mean, std].
     pub fn statistics(&self, by_series: bool, watch: &Watch) -> Result<(Vec<Output>, Vec<Output>)> {
         let members = self
             .data

@@ -17,7 +17,8 @@ pub struct Summary {
     pub windows_with_nulls: u64,
     pub gaps: u64,
     pub windows_cut_by_gaps: u64,
-    /// Long steps in otherwise regular time, where `max_gap` is unset. Counted over the whole source.
+    /// Long steps in otherwise regular time, where `max_gap` is unset. Counted over the whole
+    /// source.
     pub uncut_gaps: u64,
     pub longest_series: u64,
     /// Entry `k` counts the series of 2^k to 2^(k+1) - 1 rows.
