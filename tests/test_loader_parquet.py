@@ -2,7 +2,9 @@
 
 import json
 import multiprocessing
+import re
 import shutil
+import warnings
 from itertools import islice
 from pathlib import Path
 
@@ -72,6 +74,17 @@ def test_a_job_decodes_the_data_about_once(large, world_size, shuffle):
         decoded += windows.counters["rows_decoded"]
     assert count == len(windows)
     assert decoded <= 1.25 * 2_000_000
+
+
+@pytest.mark.parametrize("options", [{"mix": 16}, {"mix": 4, "lanes": 4}])
+def test_a_wave_that_nearly_fills_memory_is_told_what_would_do(large, options):
+    with pytest.warns(rowpane.RowpaneWarning, match="next wave as much again") as caught:
+        rowpane.Loader(open_windows(large, memory="1400kB"), shuffle=True, **options)
+    windows = open_windows(large, memory=re.search("memory='(.*?)'", str(caught[0].message))[1])
+    with warnings.catch_warnings(action="error"):
+        loader = rowpane.Loader(windows, 4096, shuffle=True, **options)
+    assert sum(batch["sample_valid"].sum() for batch in loader) == len(windows)
+    assert windows.counters["rows_decoded"] <= 1.1 * 2_000_000
 
 
 def test_memory_buys_mixing_with_one_long_series_a_file(large):

@@ -75,19 +75,26 @@ class Budget:
     def default_mix(self) -> int:
         return WHOLE_LANE if self._rank_bytes() <= self.memory else self.wave_width()
 
-    def check(self, mix: int, fixed: bool) -> None:
-        """Speaks up if waves of `mix` groups cannot stay cached. `fixed` makes that an error."""
+    def check(self, mix: int, *, fixed: bool, reads_ahead: bool) -> None:
+        """Speaks up if waves of `mix` groups cannot stay cached.
+
+        `fixed` makes it an error that one wave does not fit. Where the cache `reads_ahead`, a
+        wave's groups also compete with the next wave's, and with the neighbours that they overhang.
+        """
         wave = float(self._piece_bytes()[:mix].sum()) * self.own_lanes
         need = min(wave, self._rank_bytes())
-        if need <= self.memory:
+        fits = need <= self.memory
+        waves = 2 if reads_ahead and mix * self.own_lanes > 1 else 1
+        if min(waves * wave, self._rank_bytes()) <= self.memory:
             return
         enough = format_bytes(min(wave / WAVE_SHARE, self._rank_bytes()) + 1)
         what = "one group" if mix == 1 else f"a wave of mix={mix} groups"
         if self.own_lanes > 1:
             what += f" in each of this rank's {self.own_lanes} lanes"
-        facts = f"{what} needs {format_bytes(need)}, but memory is {format_bytes(self.memory)}"
+        needs = format_bytes(need) + (" and the next wave as much again" if fits else "")
+        facts = f"{what} needs {needs}, but memory is {format_bytes(self.memory)}"
         advice = f"give the source memory={enough!r}" + (", or lower `mix`" if mix > 1 else "")
-        if fixed:
+        if fixed and not fits:
             raise ValueError(f"{facts}; {advice}, or use fewer lanes or more ranks")
         message = f"{facts}, so shuffling will read the same rows again and again; {advice}"
         warnings.warn(message, RowpaneWarning, stacklevel=4)

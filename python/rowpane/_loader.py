@@ -8,7 +8,7 @@ from typing import Self
 from rowpane._arguments import integer
 from rowpane._budget import Budget, choose_mix
 from rowpane._errors import RowpaneWarning
-from rowpane._feed import feed
+from rowpane._feed import feed, is_cached
 from rowpane._progress import Pass, Progress, fingerprint_of
 from rowpane._protocol import Batch, Source
 from rowpane._schedule import (
@@ -79,7 +79,8 @@ class Loader(Progress):
         budget = Budget.of(self.source, self._sizes, lanes, lanes // world_size)
         mix = choose_mix(budget, self._mix) if self._shuffle == "groups" else 1
         if budget and self._shuffle != "off":
-            budget.check(mix, fixed=self._lanes is not None and self._mix is not None)
+            fixed = self._lanes is not None and self._mix is not None
+            budget.check(mix, fixed=fixed, reads_ahead=is_cached(self.source))
         # Narrow waves are read ahead several at a time, so that every thread has one to decode.
         ahead = max(_GROUPS_AHEAD, getattr(self.source, "threads", None) or 0)
         self._waves_held = max(1, min(ahead, budget.wave_width() if budget else 1) // mix)
