@@ -267,8 +267,8 @@ def test_drop_last_without_one_full_batch_warns():
 
 
 def test_amounts_of_memory():
-    texts = ["1GiB", "1.5 kB", "2m", "100", 7, np.int64(9)]
-    assert [parse_bytes(it) for it in texts] == [2**30, 1500, 2**21, 100, 7, 9]
+    texts = ["1GiB", "1.5 kB", "2m", "100", 7, np.int64(9), 1e9]
+    assert [parse_bytes(it) for it in texts] == [2**30, 1500, 2**21, 100, 7, 9, 10**9]
     for bad in ["", "lots", "-1GB", "1iB", 0, "0MiB", 1.5, None, True]:
         with pytest.raises((TypeError, ValueError), match="512MiB"):
             parse_bytes(bad)

@@ -45,6 +45,23 @@ def test_no_window_runs_across_a_gap(hourly, gap):
     assert (windows.summary()["gaps"], windows.summary()["windows_cut_by_gaps"]) == (1, 4)
 
 
+@pytest.mark.parametrize(
+    "gap", ["1.5us", pd.Timedelta(1500, "ns"), np.timedelta64(1_500_000, "ps")]
+)
+def test_a_gap_keeps_its_nanoseconds(tmp_path, gap):
+    path = write(tmp_path / "a.parquet", {"t": np.array([0, 1500, 3001], "M8[ns]"), "x": [0, 1, 2]})
+    windows = Windows(path, time="t", inputs="x", context=2, max_gap=gap)
+    assert everything(windows)["inputs"].tolist() == [[0, 1]]
+
+
+@pytest.mark.parametrize("column", [pa.array, torch.tensor, np.array, pl.Series])
+def test_keys_times_and_vocabularies_may_come_from_other_libraries(tmp_path, column):
+    path, fields = write(tmp_path / "a.parquet", panel([4, 4, 4])), {"code": Field("s")}
+    windows = Windows(path, **BY_SERIES, fields=fields, vocabulary={"s": column([2, 0])})
+    view = windows.select(column([0, 2])).between(column([3])[0])
+    assert everything(view)["code"].tolist() == [2, 1]
+
+
 def test_gaps_in_regular_time_warn_once_and_irregular_time_does_not(hourly):
     with pytest.warns(RowpaneWarning, match="regular but for 1 gaps") as caught:
         Windows(hourly, time="t", inputs="x", context=5).split(0.5, 0.5)

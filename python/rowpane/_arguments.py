@@ -6,6 +6,7 @@ import operator
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from fractions import Fraction
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -108,8 +109,27 @@ def resources(memory: int | str, threads: int | None, cache_dir: PathLike | None
     }
 
 
+def _nanos(given: datetime.timedelta | np.timedelta64) -> int:
+    """In Python's integers: NumPy's casts wrap around, and drop pandas' nanoseconds."""
+    if isinstance(given, datetime.timedelta):
+        micros = (given.days * 86_400 + given.seconds) * 10**6 + given.microseconds
+        return micros * 1000 + int(getattr(given, "nanoseconds", 0))
+    tick = int(np.ones((), given.dtype).astype("m8[ns]").astype(np.int64))
+    return int(given.astype(np.int64)) * tick or int(given.astype("m8[ns]").astype(np.int64))
+
+
+def _duration(nanos: int, given: Any) -> Json:
+    if abs(nanos) >= 2**63:
+        raise ValueError(f"a duration can be at most 292 years, not {given!r}; give a shorter one")
+    return {"nanos": nanos}
+
+
 def value(given: Any) -> Json:
     """A key, a time or a fill."""
+    if hasattr(given, "as_py"):  # an element of a pyarrow array
+        given = given.as_py()
+    elif getattr(given, "shape", None) == () and not isinstance(given, np.generic):
+        given = given[()] if isinstance(given, np.ndarray) else given.item()  # or a tensor's
     if isinstance(given, np.datetime64 | np.timedelta64) and np.isnat(given):
         return int(given.astype(np.int64))
     if isinstance(given, np.datetime64):
@@ -117,7 +137,7 @@ def value(given: Any) -> Json:
     if isinstance(given, datetime.date):
         return given.isoformat()
     if isinstance(given, datetime.timedelta | np.timedelta64):
-        return {"nanos": int(np.timedelta64(given).astype("m8[ns]").astype(np.int64))}
+        return _duration(_nanos(given), given)
     if isinstance(given, np.generic):
         given = given.item()
     if isinstance(given, float) and not math.isfinite(given):
@@ -143,10 +163,11 @@ def gap(given: Any) -> Json:
         if not re.fullmatch(f"(?:{_DURATION_PART})+", given):
             raise ValueError(f"max_gap={given!r} is not a duration such as '90s', '1h30m' or '2d'")
         parts = re.findall(_DURATION_PART, given)
-        found = {"nanos": sum(round(float(count) * NANOS[unit.lower()]) for count, unit in parts)}
+        nanos = sum(round(Fraction(count) * NANOS[unit.lower()]) for count, unit in parts)
+        found = _duration(nanos, given)
     else:
         found = value(given)
     size = found.get("nanos") if isinstance(found, dict) else found
     if isinstance(size, bool) or not isinstance(size, int | float) or not 0 < size < 2**63:
-        raise ValueError(f"max_gap must be a positive number or duration, not {given!r}")
+        raise ValueError(f"max_gap must be a positive, finite number or duration, not {given!r}")
     return found

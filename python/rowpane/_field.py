@@ -74,4 +74,6 @@ def dtype_name(dtype: DTypeLike | None) -> str | None:
     """NumPy's name for a dtype of NumPy's or of torch's."""
     if type(dtype).__module__ == "torch":
         dtype = str(dtype).removeprefix("torch.")
+    if isinstance(dtype, str) and dtype == "bfloat16":
+        raise TypeError("NumPy has no bfloat16; read float32, and cast the tensors in your loop")
     return None if dtype is None else np.dtype(dtype).name

@@ -8,9 +8,9 @@ _PREFIXES = "KMGT"
 _AMOUNT = re.compile(rf"\s*(\d+(?:\.\d*)?|\.\d+)\s*(?:([{_PREFIXES}])(I?))?(B?)\s*", re.IGNORECASE)
 
 
-def parse_bytes(value: int | str) -> int:
+def parse_bytes(value: float | str) -> int:
     """Reads a positive number of bytes: 1048576, "512MiB", "1.5 GB", or "2G" (binary)."""
-    advice = f"give a positive number of bytes, or text such as '512MiB' or '2GB', not {value!r}"
+    advice = f"give a whole number of bytes above 0, or text such as '512MiB', not {value!r}"
     if isinstance(value, str):
         match = _AMOUNT.fullmatch(value)
         if match is None:
@@ -18,6 +18,8 @@ def parse_bytes(value: int | str) -> int:
         number, prefix, binary, unit = match.groups()
         power = _PREFIXES.index(prefix.upper()) + 1 if prefix else 0
         count = int(Fraction(number) * (1000 if unit and not binary else 1024) ** power)
+    elif isinstance(value, float) and value.is_integer():
+        count = int(value)
     elif isinstance(value, bool) or not hasattr(value, "__index__"):
         raise TypeError(advice)
     else:

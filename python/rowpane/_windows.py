@@ -196,7 +196,8 @@ class Windows(ParquetSource):
             return _arguments.value(given)
 
         def key(given: Any) -> Json:
-            parts = given if isinstance(given, tuple | list | np.ndarray) else (given,)
+            is_many = isinstance(given, tuple | list) or getattr(given, "ndim", 0) > 0
+            parts = given if is_many else (given,)
             if len(parts) != len(self._keys):
                 raise ValueError(f"a key needs one value for each of {self._keys}, not {given!r}")
             return [part(name, one) for name, one in zip(self._keys, parts, strict=True)]
@@ -228,7 +229,8 @@ class Windows(ParquetSource):
             step, edges = "tail", [None, *(sum(counts[part:]) for part in range(len(counts))), None]
         elif len(shares) < 2 or min(shares) <= 0 or not math.isclose(sum(shares), 1, abs_tol=1e-6):
             raise ValueError(
-                f"split needs two or more positive shares that add up to 1, not {shares}"
+                "split needs two or more positive shares that add up to 1, as in split(0.8, 0.2), "
+                f"not {shares}"
             )
         else:
             inner = [float(edge) for edge in itertools.accumulate(shares[:-1])]
@@ -361,6 +363,11 @@ def _vocabulary(given: Names | Mapping[str, Iterable[Any] | None] | None) -> Jso
     def entries(name: str, values: Iterable[Any] | None) -> Json:
         if isinstance(values, str | bytes):
             raise TypeError(f"the vocabulary of {name!r} must be a list of values, not {values!r}")
+        if isinstance(values, Mapping):
+            raise TypeError(
+                f"the vocabulary of {name!r} must be a list, not a dict: a value's code is its "
+                "place in the list, counting from 1"
+            )
         ordered = sorted(values) if isinstance(values, set | frozenset) else values
         return None if ordered is None else _arguments.values(ordered)
 
