@@ -301,6 +301,16 @@ def test_text_and_bytes_come_as_lists(tmp_path):
     assert batch["words"] == columns["words"]
 
 
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_a_stored_nan_counts_as_null_among_objects(tmp_path, dtype):
+    path = write(tmp_path / "a.parquet", {"x": np.array([np.nan, 1, 2], dtype)})
+    fields = {"x": Field("x", [-2, 0], dtype=object)}
+    masked = everything(Windows(path, fields=fields, nulls="mask"))
+    assert (masked["x"], masked["x_mask"].tolist()) == ([[None, 2]], [[False, True]])
+    assert everything(Windows(path, fields=fields, nulls="skip", pad="edge"))["x"] == [[None, 1]]
+    assert np.isnan(Windows(path, fields=fields)[0]["x"][0])
+
+
 def test_parallel_lists_explode_together_if_they_are_equally_long(tmp_path):
     settings = {"explode": ["a", "b"], "inputs": ["a", "b"], "context": 3}
     path = write(tmp_path / "a.parquet", {"a": [[1, 2], [3]], "b": [[4, 5], [6]]})

@@ -11,7 +11,7 @@ use super::pieces::Piece;
 use super::whole::Whole;
 use crate::cache::Block;
 use crate::cache::store::{Pane, PaneData, Store};
-use crate::cast::{Misfit, raw_bytes};
+use crate::cast::{Misfit, nan_to_null, raw_bytes};
 use crate::dtype::{DType, Scalar};
 use crate::memory::Buffer;
 use crate::process::lock;
@@ -273,19 +273,23 @@ impl<'a> Canvas<'a> {
                 }
             }
             (Contents::Objects(_, parts), PaneData::Objects(array)) => {
+                // A copy, since a slice would keep the block's memory alive behind the budget's back.
+                let rows =
+                    UInt64Array::from_iter_values((0..piece.len).map(|row| source_row(row) as u64));
+                let mut taken = arrow_select::take::take(array, &rows, None).map_err(too_large)?;
+                if self.field.nulls.is_lenient() {
+                    let column = store.panes[piece.pane].column_at(0);
+                    taken = nan_to_null(&taken)
+                        .map_err(|misfit| store.rows.misfit(column, piece.row, misfit))?;
+                }
                 for row in 0..piece.len {
-                    let is_null = array.is_null(source_row(row));
+                    let is_null = taken.is_null(row);
                     if is_null && !forgives && self.field.nulls != Nulls::Keep {
                         return Err(refuse(row, 0));
                     }
                     mask.iter_mut()
                         .for_each(|mask| mask[row] = (!is_null && !piece.is_edge()).into());
                 }
-                // A copy, since a slice would keep the block's memory alive behind the budget's
-                // back.
-                let rows =
-                    UInt64Array::from_iter_values((0..piece.len).map(|row| source_row(row) as u64));
-                let taken = arrow_select::take::take(array, &rows, None).map_err(too_large)?;
                 lock(parts).push((taken, (piece.place..piece.place + piece.len).collect()));
             }
             _ => unreachable!("a canvas is made for its pane"),
