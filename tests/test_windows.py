@@ -96,6 +96,7 @@ def test_a_cast_that_changes_a_value_names_the_row(tmp_path, value, dtype):
         ({"inputs": ["prize"]}, DataError, "no column 'prize'. Did you mean 'price'"),
         ({"series": "zzz"}, DataError, "The columns are 's', 't', 'x', 'price'"),
         ({"context": 50}, DataError, "needs 52 rows, and the longest series has 10"),
+        ({"pad": "edge", "min_context": 50}, DataError, "needs 51 rows.*Lower min_context"),
         ({"context": 0}, ValueError, "context must be at least 1"),
         ({"context": 2.5}, TypeError, "context must be an integer"),
         ({"context": 10**11}, ValueError, "at most"),

@@ -104,14 +104,18 @@ impl Dataset {
         } else {
             ("stretch without a gap", ", raise max_gap")
         };
+        let (first_cure, last_cure) = match self.spec.pad {
+            Some(_) => ("Lower min_context", "lower min_horizon"),
+            None => ("Shorten the window", "pass `pad`"),
+        };
         let why = match longest {
             None => "it holds no rows".into(),
             Some(_) if with_nulls > 0 => {
                 format!("all {with_nulls} hold a null. Pass nulls=\"mask\" to keep them")
             }
             Some(longest) => format!(
-                "one needs {} rows, and the longest {what} has {longest}. Shorten the \
-                 window{cure}, or pass `pad`",
+                "one needs {} rows, and the longest {what} has {longest}. {first_cure}{cure}, or \
+                 {last_cure}",
                 before + after
             ),
         };
