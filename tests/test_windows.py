@@ -134,6 +134,14 @@ def test_bad_settings_name_their_cause(path, change, error, message):
         Windows(path, **NEXT_STEP | change)
 
 
+def test_short_series_under_padding_are_told_of_the_margins(tmp_path):
+    path = write(tmp_path / "a.parquet", panel([9, 2]))
+    with pytest.warns(rowpane.RowpaneWarning, match="1 of 2 .* Lower min_context or min_horizon"):
+        windows = Windows(path, **NEXT_STEP, pad="edge", min_context=3)
+    with pytest.warns(rowpane.RowpaneWarning, match="1 of 2 .* Lower min_context to forecast"):
+        assert len(windows.forecast()) == 1
+
+
 def test_bad_paths_name_their_cause(path, tmp_path):
     (tmp_path / "empty").mkdir()
     for missing, why in [

@@ -104,18 +104,19 @@ class Windows(ParquetSource):
         )
         if unused := [name for name, _ in spec["vocabulary"] if name not in read]:
             warn(f"vocabulary names {unused}, which no field reads")
-        self._warn_of_short_series("Pass `pad` to keep them")
+        self._warn_of_short_series("keep them")
         if gaps := self._summary["uncut_gaps"]:
             warn(
                 f"{time!r} is regular but for {gaps:,} gaps. Offsets count rows, so windows will "
                 "run across them. Pass max_gap to cut series there (a large one to allow it)"
             )
 
-    def _warn_of_short_series(self, advice: str) -> None:
+    def _warn_of_short_series(self, aim: str, margins: str = "min_context or min_horizon") -> None:
         if short := self._summary["series_too_short"]:
+            cure = f"Lower {margins}" if self._recipe["spec"]["pad"] else "Pass `pad`"
             warn(
                 f"{short:,} of {self._summary['series']:,} series are too short for a window and "
-                f"are left out. {advice}"
+                f"are left out. {cure} to {aim}"
             )
 
     @cached_property
@@ -270,7 +271,7 @@ class Windows(ParquetSource):
         view = self._derive(
             "forecast", future=None if future is None else _arguments.location(future, options)
         )
-        view._warn_of_short_series("Pass `pad` to forecast them too")
+        view._warn_of_short_series("forecast them too", margins="min_context")
         return view
 
     def statistics(self, by: Literal["series"] | None = None) -> dict[str, Any]:
