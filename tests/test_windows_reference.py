@@ -114,7 +114,9 @@ def check(windows, reference, rng, rtol=0):
     if not len(windows):
         return
     indices = np.concatenate([rng.permutation(len(windows))[:25], [0, len(windows) - 1]])
-    assert_same_batch(windows.take(indices), reference.take(indices), rtol)
+    expected = reference.take(indices)
+    for _ in range(2):  # rows that are in the cache take another path
+        assert_same_batch(windows.take(indices), expected, rtol)
     assert windows.counters["cache_bytes"] <= windows.memory
     origin = windows.origin(indices, offsets=[-2, 0, 3])
     for place, window in enumerate(reference.windows[index] for index in indices):
