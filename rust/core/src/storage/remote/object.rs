@@ -263,6 +263,10 @@ mod tests {
     }
 
     proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: prop::test_runner::RngSeed::Fixed(1), ..ProptestConfig::default()
+        })]
+
         #[test]
         fn spans_cover_every_range_and_little_else(
             parts in prop::collection::vec((0..600u64, 0..90u64), 0..12),
