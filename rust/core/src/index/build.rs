@@ -159,6 +159,17 @@ impl Builder {
 }
 
 impl Sink for Builder {
+    #[inline(always)]
+    fn push_text(&mut self, text: &[u8]) -> Result<()> {
+        let (Kind::Text, Store::Texts(texts), true) =
+            (self.kind, &mut self.store, self.pushed < self.groups.ids())
+        else {
+            return self.push(Id::Text(text));
+        };
+        self.pushed += 1;
+        texts.push(text)
+    }
+
     #[inline]
     fn push(&mut self, id: Id) -> Result<()> {
         self.make_room(1)?;

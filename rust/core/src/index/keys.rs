@@ -121,8 +121,8 @@ impl Keys for Texts {
 
 /// `Texts` in the making.
 pub struct TextList {
-    /// First, so that it stops before `data` is freed.
-    forerunner: Forerunner,
+    /// For `data` and `offsets`. First, so that they stop before those are freed.
+    forerunners: [Forerunner; 2],
     offsets: Vec<u32>,
     wraps: Vec<u32>,
     data: Vec<u8>,
@@ -136,27 +136,38 @@ impl TextList {
         let mut offsets = Vec::new();
         reserve(&mut offsets, count + 1)?;
         offsets.push(0);
-        Ok(Self { forerunner: Forerunner::default(), offsets, wraps: Vec::new(), data: Vec::new() })
+        Ok(Self { forerunners: Default::default(), offsets, wraps: Vec::new(), data: Vec::new() })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, text: &[u8]) -> Result<()> {
         let len = u32::try_from(text.len())
             .map_err(|_| Error::Argument("an id must be shorter than 4 GiB".into()))?;
-        if self.offsets.len() == Self::SAMPLE {
-            // Only a guess, so a refusal is no failure. Pages that stay untouched cost nothing.
-            let guess = self.data.len().saturating_mul(self.offsets.capacity() / Self::SAMPLE);
-            self.forerunner.wait();
-            let _ = reserve(&mut self.data, guess.saturating_add(guess / 4));
+        if self.offsets.len().is_multiple_of(Self::SAMPLE)
+            || self.data.capacity() - self.data.len() < text.len()
+        {
+            self.prepare(text.len())?;
         }
-        self.forerunner.lead(&self.data, text.len());
-        reserve(&mut self.data, text.len())?;
         self.data.extend_from_slice(text);
         self.advance(len);
         Ok(())
     }
 
-    #[inline]
+    /// Makes room for `more` bytes, and has the pages beyond them faulted in.
+    #[cold]
+    fn prepare(&mut self, more: usize) -> Result<()> {
+        if self.offsets.len() == Self::SAMPLE {
+            // Only a guess, so a refusal is no failure. Pages that stay untouched cost nothing.
+            let guess = self.data.len().saturating_mul(self.offsets.capacity() / Self::SAMPLE);
+            self.forerunners[0].wait();
+            let _ = reserve(&mut self.data, guess.saturating_add(guess / 4));
+        }
+        self.forerunners[0].lead(&self.data, more);
+        self.forerunners[1].lead(&self.offsets, 1);
+        reserve(&mut self.data, more)
+    }
+
+    #[inline(always)]
     fn advance(&mut self, len: u32) {
         let (end, wrapped) = self.offsets[self.offsets.len() - 1].overflowing_add(len);
         if wrapped {
@@ -166,7 +177,7 @@ impl TextList {
     }
 
     pub fn freeze(mut self) -> Texts {
-        self.forerunner.wait();
+        self.forerunners.iter_mut().for_each(Forerunner::wait);
         Texts { offsets: freeze(self.offsets), wraps: freeze(self.wraps), data: freeze(self.data) }
     }
 }

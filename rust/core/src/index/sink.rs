@@ -14,6 +14,12 @@ const SLICE: usize = 1 << 16;
 pub trait Sink: Send {
     fn push(&mut self, id: Id) -> Result<()>;
 
+    /// Takes the same as `push`, only faster.
+    #[inline]
+    fn push_text(&mut self, text: &[u8]) -> Result<()> {
+        self.push(Id::Text(text))
+    }
+
     /// Takes the same as `push` on each, only faster.
     fn push_ints(&mut self, values: &[i64]) -> Result<()>;
 
@@ -26,8 +32,9 @@ pub trait Sink: Send {
     fn push_arrow(&mut self, array: &dyn Array) -> Result<()> {
         (0..array.len()).step_by(SLICE).try_for_each(|start| {
             let plain = plain(array.slice(start, SLICE.min(array.len() - start)))?;
-            let mut text = |text: Option<&str>| {
-                self.push(text.map_or(Id::Null, |text| Id::Text(text.as_bytes())))
+            let mut text = |text: Option<&str>| match text {
+                Some(text) => self.push_text(text.as_bytes()),
+                None => self.push(Id::Null),
             };
             let int = |value: Option<i128>| value.map_or(Id::Null, Id::Int);
             match plain.data_type() {

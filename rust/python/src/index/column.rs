@@ -206,14 +206,14 @@ pub fn pour_list(list: &Bound<'_, PyList>, target: &mut impl Target) -> PyResult
             && let Ok(bytes) = text.to_str()
         {
             lends = bytes.is_ascii();
-            target.push(Id::Text(bytes.as_bytes())).map_err(to_exception)?;
+            target.push_text(bytes.as_bytes()).map_err(to_exception)?;
             continue;
         }
         let item = list.get_item(at - 1)?;
         if let Ok(text) = item.cast_exact::<PyString>() {
             let copy = scalar::encode(text)?;
             lends = copy.as_bytes().is_ascii();
-            target.push(Id::Text(copy.as_bytes())).map_err(to_exception)?;
+            target.push_text(copy.as_bytes()).map_err(to_exception)?;
         } else {
             target.push_object(&item)?;
         }
