@@ -389,3 +389,16 @@ def test_a_null_in_the_future_is_refused_at_once(with_covariates):
 def test_a_vocabulary_that_no_field_reads_warns(tmp_path):
     with pytest.warns(RowpaneWarning, match=r"\['X'\], which no field reads"):
         Windows(write(tmp_path / "a.parquet", panel([9])), **NEXT_STEPS, vocabulary={"X": [1]})
+
+
+@pytest.mark.parametrize("by", [None, "series"])
+def test_statistics_of_more_columns_than_are_read_at_once(tmp_path, by):
+    names = [f"c{number}" for number in range(19)]
+    columns = panel([40, 60], **{name: np.arange(100.0) * at for at, name in enumerate(names, 1)})
+    path = write(tmp_path / "a.parquet", columns, row_group_size=30)
+    found = Windows(path, series="s", inputs=names, context=2).statistics(by=by)
+    for name in names:
+        assert found["columns"][name]["std"] == pytest.approx(columns[name].std())
+        if by:
+            means = [columns[name][:40].mean(), columns[name][40:].mean()]
+            assert found["series"]["columns"][name]["mean"] == pytest.approx(means)

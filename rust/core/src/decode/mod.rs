@@ -15,7 +15,7 @@ use std::sync::{Arc, Mutex};
 
 use parquet::errors::ParquetError;
 
-pub use reader::LeafReader;
+pub use reader::{BATCH_BYTES, LeafReader};
 pub use restart::Restarts;
 
 use self::pages::{Purpose, Splice};

@@ -15,7 +15,7 @@ use crate::{Result, nested};
 /// Batches of 8,192 rows, which take turns among the columns, were a fifth slower.
 const BATCH_ROWS: u64 = 1 << 17;
 /// Batches of wide numbers, lists, text and bytes shrink to about this many bytes a column.
-const BATCH_BYTES: u64 = 512 << 10;
+pub const BATCH_BYTES: u64 = 512 << 10;
 /// A batch of elements, or of rows in which no column is stored.
 const SMALL_BATCH: u64 = 1 << 15;
 

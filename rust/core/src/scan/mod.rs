@@ -11,7 +11,8 @@ use std::ops::Range;
 use rayon::ThreadPool;
 use rayon::prelude::*;
 
-use crate::table::{Rows, Sink};
+use crate::decode::BATCH_BYTES;
+use crate::table::{BUNDLE, Rows, Sink};
 use crate::{Result, Watch};
 
 /// Passes may take this much for their readers' buffers, whatever the number of threads.
@@ -26,18 +27,11 @@ pub struct Pass<'a> {
 impl Pass<'_> {
     /// Maps the chunks in parallel and hands the results to `join` in order, until it says to stop.
     /// Only a few are alive at once, and results and errors never depend on the number of threads.
+    ///
+    /// `map` reads `columns`, up to `BUNDLE` of them at once.
     pub fn fold<T: Send>(
         &self,
-        map: impl Fn(usize) -> Result<T> + Sync,
-        join: impl FnMut(T) -> bool,
-    ) -> Result<()> {
-        self.fold_wide(2, map, join)
-    }
-
-    /// Like `fold`, for a `map` that reads that many `columns` at once.
-    pub fn fold_wide<T: Send>(
-        &self,
-        columns: usize,
+        columns: &[usize],
         map: impl Fn(usize) -> Result<T> + Sync,
         mut join: impl FnMut(T) -> bool,
     ) -> Result<()> {
@@ -50,12 +44,15 @@ impl Pass<'_> {
         };
         let mut start = 0;
         while start < chunks {
-            let scratch = (0..self.rows.columns().len())
-                .map(|column| self.rows.facts(start, column).scratch_bytes)
-                .max();
-            let reader = columns as u64 * scratch.unwrap_or(0);
-            let fitting = (SCRATCH_BYTES / reader.max(1)).max(2) as usize;
-            let end = chunks.min(start + if fitting < threads { fitting } else { 8 * threads });
+            let cost = |&column: &usize| {
+                self.rows.facts(start, column).scratch_bytes
+                    + self.rows.decoded_bytes(start, column).min(BATCH_BYTES)
+            };
+            let reader = columns.chunks(BUNDLE).map(|bundle| bundle.iter().map(cost).sum()).max();
+            let fitting = (SCRATCH_BYTES / reader.unwrap_or(0u64).max(1)).max(2) as usize;
+            // Steps start short: unsorted rows give large results, and end the pass at once.
+            let step = if fitting < threads { fitting } else { start.clamp(threads, 8 * threads) };
+            let end = chunks.min(start + step);
             let results: Vec<_> = self
                 .pool
                 .install(|| (start..end).into_par_iter().with_max_len(1).map(map).collect());

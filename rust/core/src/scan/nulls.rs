@@ -136,7 +136,8 @@ pub fn scan(pass: &Pass<'_>, searches: &[NullSearch]) -> Result<Vec<RowRanges>> 
         Ok(found)
     };
     let mut all = vec![RowRanges::new(); searches.len()];
-    pass.fold_wide(searches.len().min(crate::table::BUNDLE), scan_chunk, |found| {
+    let columns: Vec<_> = searches.iter().map(|search| search.column).collect();
+    pass.fold(&columns, scan_chunk, |found| {
         for (all, found) in all.iter_mut().zip(found) {
             found.into_iter().for_each(|range| extend(all, range));
         }

@@ -286,7 +286,7 @@ pub fn scan(pass: &Pass<'_>, columns: &SeriesColumns) -> Result<Result<Series, D
             })?;
             Ok(stretch)
         };
-        pass.fold(scan_chunk, |stretch| {
+        pass.fold(&read, scan_chunk, |stretch| {
             joiner.join(columns, stretch);
             joiner.all.disorder.is_none()
         })?;

@@ -103,7 +103,7 @@ pub fn survey(pass: &Pass<'_>, columns: &SeriesColumns) -> Result<Survey> {
     };
     let mut lengths = vec![rows.num_rows()];
     if !read.is_empty() {
-        pass.fold(decode, |batches| {
+        pass.fold(&read, decode, |batches| {
             batches.iter().for_each(|batch| tally.note(columns, batch));
             true
         })?;

@@ -60,7 +60,7 @@ pub fn scan(
         Ok(found)
     };
     let mut all = HashSet::default();
-    pass.fold(scan_chunk, |found| {
+    pass.fold(&[column], scan_chunk, |found| {
         all.extend(found);
         all.len() <= MOST_VALUES
     })?;

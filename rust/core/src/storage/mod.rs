@@ -18,7 +18,7 @@ pub use remote::interrupt;
 use crate::{Error, Result};
 
 /// Requests in flight that hide the round trip to an object store.
-pub const REMOTE_READERS: usize = 24;
+pub const REMOTE_READERS: usize = 48;
 
 /// Settings for URLs, as the user spelled them. They may hold secrets: never print or store them.
 pub type StorageOptions = BTreeMap<String, String>;

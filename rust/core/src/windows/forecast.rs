@@ -60,7 +60,7 @@ fn visit_ticks(
         })?;
         Ok(found)
     };
-    pass.fold(read_chunk, |found| {
+    pass.fold(&[clock.column], read_chunk, |found| {
         found.into_iter().for_each(|(row, tick)| note(row, tick));
         true
     })

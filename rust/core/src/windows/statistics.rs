@@ -56,6 +56,17 @@ impl Moments {
     }
 }
 
+/// Adds rows of `width` values to the moments of `series`, which end `found` if it has any yet.
+fn add_rows(found: &mut Vec<(usize, Moments)>, series: usize, values: &Float64Array, width: usize) {
+    if found.last().is_none_or(|(place, _)| place / width != series) {
+        found.extend((0..width).map(|element| (series * width + element, Moments::default())));
+    }
+    let start = found.len() - width;
+    for (element, (_, moments)) in found[start..].iter_mut().enumerate() {
+        moments.add(Moments::of(values, element, width));
+    }
+}
+
 impl View {
     /// The rows among `rows` that some window reads, short of the view's upper bound.
     fn touched(&self, rows: Range<u64>) -> RowRanges {
@@ -126,47 +137,31 @@ impl View {
         let columns: Vec<_> = members.iter().map(|member| member.column).collect();
         let measure_chunk = |chunk| {
             let mut found: Vec<Vec<(usize, Moments)>> = vec![Vec::new(); members.len()];
-            read_ranges(
-                rows,
-                &self.touched(rows.chunk_rows(chunk)),
-                &columns,
-                &mut |first, arrays| {
-                    let all = first..first + arrays[0].len() as u64;
-                    let parts: Vec<_> =
-                        if by_series { series.within(all).collect() } else { vec![(0, all)] };
-                    for ((member, array), found) in members.iter().zip(arrays).zip(&mut found) {
-                        let (values, width) =
-                            (member.values(rows, first, array, DType::FLOAT64)?, member.width());
-                        for (series, part) in parts.iter().filter(|_| width > 0) {
-                            let values = values.as_primitive::<Float64Type>().slice(
-                                (part.start - first) as usize * width,
-                                (part.end - part.start) as usize * width,
-                            );
-                            if found.last().is_none_or(|(place, _)| place / width != *series) {
-                                found.extend(
-                                    (0..width).map(|element| {
-                                        (series * width + element, Moments::default())
-                                    }),
-                                );
-                            }
-                            let start = found.len() - width;
-                            found[start..].iter_mut().enumerate().for_each(
-                                |(element, (_, moments))| {
-                                    moments.add(Moments::of(&values, element, width))
-                                },
-                            );
-                        }
+            let touched = self.touched(rows.chunk_rows(chunk));
+            read_ranges(rows, &touched, &columns, &mut |first, arrays| {
+                let all = first..first + arrays[0].len() as u64;
+                let parts: Vec<_> =
+                    if by_series { series.within(all).collect() } else { vec![(0, all)] };
+                for ((member, array), found) in members.iter().zip(arrays).zip(&mut found) {
+                    let (values, width) =
+                        (member.values(rows, first, array, DType::FLOAT64)?, member.width());
+                    for (series, part) in parts.iter().filter(|_| width > 0) {
+                        let values = values.as_primitive::<Float64Type>().slice(
+                            (part.start - first) as usize * width,
+                            (part.end - part.start) as usize * width,
+                        );
+                        add_rows(found, *series, &values, width);
                     }
-                    Ok(())
-                },
-            )?;
+                }
+                Ok(())
+            })?;
             Ok(found)
         };
         let sets = if by_series { series.len() } else { 1 };
         let mut all: Vec<_> =
             members.iter().map(|member| vec![Moments::default(); sets * member.width()]).collect();
         self.data.pass(watch, |pass| {
-            pass.fold_wide(members.len(), measure_chunk, |found| {
+            pass.fold(&columns, measure_chunk, |found| {
                 for (all, found) in all.iter_mut().zip(found) {
                     found.into_iter().for_each(|(place, moments)| all[place].add(moments));
                 }

@@ -67,7 +67,7 @@ impl Dataset {
         self.saved.child("rows", &tick).or_compute(|| {
             let mut found: Vec<_> = all.map(|rows| rows.start as i64).collect();
             self.pass(watch, |pass| {
-                pass.fold(count_earlier, |counts| {
+                pass.fold(&[clock.column], count_earlier, |counts| {
                     counts.into_iter().for_each(|(series, count)| found[series] += count);
                     true
                 })
@@ -150,7 +150,7 @@ impl View {
             };
             let mut all = vec![Bucket::EMPTY; BUCKETS];
             self.data.pass(watch, |pass| {
-                pass.fold(count_chunk, |buckets| {
+                pass.fold(&[clock.column], count_chunk, |buckets| {
                     all.iter_mut().zip(buckets).for_each(|(all, bucket)| all.add(bucket));
                     true
                 })
