@@ -75,6 +75,13 @@ def indices(values: ArrayLike) -> Indices:
     return array.astype(np.int64, copy=False)
 
 
+def indices_below(values: ArrayLike, count: int) -> Indices:
+    wanted = indices(values)
+    if (outside := wanted[(wanted < 0) | (wanted >= count)]).size:
+        raise IndexError(f"index {outside[0]} is out of range for {count} samples")
+    return wanted
+
+
 def location(path: Paths, storage_options: Mapping[str, Any] | None) -> Json:
     def text(one: Any) -> str:
         if not isinstance(one, str | os.PathLike):
@@ -101,10 +108,14 @@ def location(path: Paths, storage_options: Mapping[str, Any] | None) -> Json:
     return {"paths": [text(one) for one in many], "storage_options": options}
 
 
+def thread_count(threads: int | None) -> int | None:
+    return None if threads is None else integer("threads", threads, 1, MOST_THREADS)
+
+
 def resources(memory: int | str, threads: int | None, cache_dir: PathLike | None) -> Json:
     return {
         "memory": parse_bytes(memory),
-        "threads": None if threads is None else integer("threads", threads, 1, MOST_THREADS),
+        "threads": thread_count(threads),
         "cache_dir": os.path.abspath(cache_folder(cache_dir)),
     }
 

@@ -32,7 +32,7 @@ class GroupIndex:
         if isinstance(groups, str | bytes | Mapping) or not isinstance(groups, Iterable):
             raise TypeError(f"groups must be a list of lists of ids, not {type(groups).__name__}")
         columns = [_column(group, number) for number, group in enumerate(groups)]
-        self._native = _core.Index.build(columns, None, _threads(threads))
+        self._native = _core.Index.build(columns, None, _arguments.thread_count(threads))
 
     @classmethod
     def from_arrays(cls, ids: Ids, group_sizes: ArrayLike, *, threads: int | None = None) -> Self:
@@ -42,7 +42,9 @@ class GroupIndex:
             raise TypeError(f"group_sizes must be a flat sequence of integers, not {sizes!r:.80}")
         if (sizes < 0).any():
             raise ValueError(f"group_sizes must not be negative, but one is {sizes.min()}")
-        native = _core.Index.build([_column(ids)], sizes.astype(np.uint64), _threads(threads))
+        native = _core.Index.build(
+            [_column(ids)], sizes.astype(np.uint64), _arguments.thread_count(threads)
+        )
         return cls._wrap(native)
 
     @classmethod
@@ -58,7 +60,9 @@ class GroupIndex:
         """Indexes the column `id` of a file, folder, glob or URL, or a list of them."""
         by_file = _arguments.choice("by", by, ("file", "row_group")) == "file"
         location = json.dumps(_arguments.location(path, storage_options))
-        return cls._wrap(_core.Index.from_parquet(location, id, by_file, _threads(threads)))
+        return cls._wrap(
+            _core.Index.from_parquet(location, id, by_file, _arguments.thread_count(threads))
+        )
 
     @classmethod
     def load(cls, path: _arguments.PathLike, *, verify: bool = False) -> Self:
@@ -197,11 +201,6 @@ def _column(ids: Ids, group: int | None = None) -> object:
         what = "ids" if group is None else f"group {group}"
         raise TypeError(f"{what} must be a list or an array of ids, not {ids!r:.80}; wrap it in []")
     return np.asarray(ids) if hasattr(ids, "__array__") else list(ids)
-
-
-def _threads(threads: int | None) -> int | None:
-    most = _arguments.MOST_THREADS
-    return None if threads is None else _arguments.integer("threads", threads, 1, most)
 
 
 def _ignores(missing: Missing) -> bool:

@@ -68,9 +68,7 @@ class Rows(ParquetSource):
         """The ids, with one group a file."""
         if self._recipe["id"] is None:
             raise ValueError("these rows have no ids; open them with id=<column>")
-        # Files that have arrived since opening would change every index.
-        pins = {"only": self.paths, "etags": self._view.etags()}
-        location = json.dumps(self._recipe["location"] | pins)
+        location = json.dumps(self._pinned_location())
         threads = self._recipe["resources"]["threads"]
         index = GroupIndex._wrap(
             _core.Index.from_parquet(location, self._recipe["id"], True, threads)
@@ -94,9 +92,7 @@ class Rows(ParquetSource):
     def paths_of(self, indices: ArrayLike) -> list[str]:
         """The files that these rows lie in, each once."""
         ends = np.cumsum([rows for _, rows in self._view.files()])
-        wanted = _arguments.indices(indices)
-        if (outside := wanted[(wanted < 0) | (wanted >= len(self))]).size:
-            raise IndexError(f"index {outside[0]} is out of range for {len(self)} samples")
+        wanted = _arguments.indices_below(indices, len(self))
         files = np.unique(np.searchsorted(ends, wanted, side="right"))
         return [self.paths[file] for file in files]
 

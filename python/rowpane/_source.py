@@ -158,10 +158,12 @@ class ParquetSource(BuiltinSource):
         shapes = (f"{name}: {dtype}{shape or ''}" for name, shape, dtype in self._view.shapes())
         return ", ".join(shapes)
 
+    def _pinned_location(self) -> Json:
+        """The files as they were opened. Any that have arrived since would change every index."""
+        return self._recipe["location"] | {"only": self.paths, "etags": self._view.etags()}
+
     def __getstate__(self) -> dict[str, Any]:
-        # Files that have arrived since would change every index.
-        pins = {"only": self.paths, "etags": self._view.etags()}
-        recipe = self._recipe | {"location": self._recipe["location"] | pins}
+        recipe = self._recipe | {"location": self._pinned_location()}
         return {"recipe": recipe, "steps": self._steps, "fingerprint": self.fingerprint}
 
     def __setstate__(self, state: dict[str, Any]) -> None:

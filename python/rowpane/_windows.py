@@ -121,7 +121,7 @@ class Windows(ParquetSource):
 
     @cached_property
     def _summary(self) -> dict[str, Any]:
-        return dict(json.loads(self._view.summary()))
+        return self.summary()
 
     def summary(self) -> dict[str, Any]:
         """Counts of files, rows, series and windows, and of what was left out and why."""

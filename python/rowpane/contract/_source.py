@@ -65,10 +65,7 @@ class IntegrationSource:
 
     def ids(self, indices: ArrayLike) -> list[Any]:
         """The ids of the samples at `indices`, such as a batch's `"sample_index"`."""
-        wanted = _arguments.indices(indices)
-        if (outside := wanted[(wanted < 0) | (wanted >= len(self))]).size:
-            raise IndexError(f"index {outside[0]} is out of range for {len(self)} samples")
-        return self._subset.ids_at(wanted)
+        return self._subset.ids_at(_arguments.indices_below(indices, len(self)))
 
     def take(self, indices: ArrayLike) -> Batch:
         """The dicts `"inputs"`, `"targets"`, `"metadata"` and `"metadata_is_none"`."""

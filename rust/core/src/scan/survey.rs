@@ -114,9 +114,7 @@ pub fn survey(pass: &Pass<'_>, columns: &SeriesColumns) -> Result<Survey> {
     let nth = |place: usize| lengths.get(place).copied().unwrap_or(0);
     let size_classes = lengths.last().map_or(0, |longest| longest.ilog2() + 1);
     let below = |class: u32| lengths.partition_point(|len| len.ilog2() < class) as u64;
-    let group_bytes = (0..rows.num_chunks()).map(|chunk| {
-        (0..rows.columns().len()).map(|column| rows.decoded_bytes(chunk, column)).sum::<u64>()
-    });
+    let group_bytes = (0..rows.num_chunks()).map(|chunk| rows.chunk_bytes(chunk));
     let has_steps = !tally.tracks.values().any(|track| track.rises && track.falls);
     Ok(Survey {
         series: lengths.len(),

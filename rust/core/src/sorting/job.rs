@@ -211,10 +211,8 @@ impl SortJob {
     /// About how large a row is once decoded, on average: the first files may lack a wide column.
     pub fn row_bytes(&self) -> f64 {
         let table = &*self.table;
-        let of_chunk = |chunk: usize| -> u64 {
-            (0..table.columns().len()).map(|column| table.decoded_bytes(chunk, column)).sum()
-        };
-        (0..table.num_chunks()).map(of_chunk).sum::<u64>() as f64 / self.rows() as f64
+        let bytes: u64 = (0..table.num_chunks()).map(|chunk| table.chunk_bytes(chunk)).sum();
+        bytes as f64 / self.rows() as f64
     }
 
     /// Makes the copy from the engine's Parquet file, whose columns are `c0`, `c1`, ... and last

@@ -114,6 +114,11 @@ pub trait Rows: Send + Sync {
         (self.facts(chunk, column).decoded_bytes_per_row * (rows.end - rows.start) as f64) as u64
     }
 
+    /// Like `decoded_bytes`, for all columns together.
+    fn chunk_bytes(&self, chunk: usize) -> u64 {
+        (0..self.columns().len()).map(|column| self.decoded_bytes(chunk, column)).sum()
+    }
+
     fn column(&self, name: &str) -> Option<usize> {
         self.columns().iter().position(|column| column.name == name)
     }

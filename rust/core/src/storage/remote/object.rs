@@ -224,7 +224,7 @@ impl Backend for RemoteFile {
             other => other.into_error(&object.name),
         })?;
         let filled: Vec<_> =
-            filled.into_iter().map(|(_, buffer)| Bytes::from_owner(Filled(buffer))).collect();
+            filled.into_iter().map(|(_, buffer)| Bytes::from_owner(buffer)).collect();
         let cut = |range: &Range<u64>| {
             if range.is_empty() {
                 return Bytes::new();
@@ -238,14 +238,6 @@ impl Backend for RemoteFile {
 
     fn is_remote(&self) -> bool {
         true
-    }
-}
-
-struct Filled(Buffer);
-
-impl AsRef<[u8]> for Filled {
-    fn as_ref(&self) -> &[u8] {
-        &self.0
     }
 }
 
